@@ -1,0 +1,24 @@
+"""Draws solution files at random from folders."""
+
+import hashlib
+from collections.abc import Sequence
+from itertools import zip_longest
+from pathlib import Path
+
+
+def content_hash(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def draw(folders: Sequence[Path], count: int, seed: int) -> list[Path]:
+    """Distinct files that use `cpp_extension`, taken from each folder in turn.
+
+    The order depends on the seed and the contents alone, so a larger draw extends a smaller one.
+    """
+    orders = []
+    for folder in folders:
+        files = [path for path in sorted(folder.rglob("*.py")) if b"cpp_extension" in path.read_bytes()]
+        ranked = {hashlib.sha256(f"{seed}{content_hash(path)}".encode()).digest(): path for path in files}
+        orders.append([ranked[rank] for rank in sorted(ranked)])
+    mixed = [path for row in zip_longest(*orders) for path in row if path]
+    return list({content_hash(path): path for path in mixed}.values())[:count]

@@ -1,0 +1,1 @@
+"""Turns the sources and flags of a `load_inline` call into a library."""

@@ -1,0 +1,155 @@
+"""One build, in a contained process of its own: lean slim headers, then complete ones, then the real ones."""
+
+import dataclasses
+import functools
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.build import diagnostics
+from harness.build.diagnostics import CompilerError
+from harness.build.recipe import SLIM_FOLDER, Recipe, Step, write_recipe
+from harness.build.request import Outcome, Request, Way
+from harness.build.slim.attempt import SlimAttempt
+from harness.build.slim.kit import Kit
+from harness.build.steps import Ended, Job, Shell, run_together
+from harness.build.toolchain import Toolchain
+
+_LOG_CHARS = 6000
+
+
+def build(
+    request: Request, toolchain: Toolchain, kit: Kit | str, on_stock: Callable[[str], None]
+) -> tuple[Outcome, bytes]:
+    """Builds in the working folder. In place of a kit comes the reason for having none."""
+    _set_environment(request, toolchain)
+    try:
+        recipe = write_recipe(request, Path.cwd())
+    except OSError as error:
+        return Outcome("stock", environment_failure=str(error)), b""
+    except Exception as error:
+        refusal = CompilerError(None, None, str(error))
+        return Outcome(
+            "stock", "torch refused the flags", [refusal], exception=(type(error).__name__, str(error))
+        ), b""
+    run = _Run(request, toolchain, recipe)
+    outcome = kit if isinstance(kit, str) else run.slim(SlimAttempt(request, toolchain, kit, recipe.compiles))
+    if isinstance(outcome, str):
+        on_stock(outcome)
+        outcome = run.stock(outcome)
+    return outcome, b"" if outcome.exception else Path(recipe.link.output).read_bytes()
+
+
+def _set_environment(request: Request, toolchain: Toolchain) -> None:
+    for name, value in request.environment.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    # Diagnostics are parsed, so they must be in English and in ASCII.
+    os.environ.update(toolchain.search_paths(request.with_cuda), LC_ALL="C")
+    if os.environ.get("TORCH_CUDA_ARCH_LIST", "") in ("", "native"):
+        os.environ["TORCH_CUDA_ARCH_LIST"] = toolchain.archs
+    os.environ["PATH"] = os.pathsep.join(
+        (os.environ.get("PATH", os.defpath), os.path.dirname(toolchain.ninja or ""))
+    )
+
+
+@dataclasses.dataclass
+class _Run:
+    request: Request
+    toolchain: Toolchain
+    recipe: Recipe
+
+    def slim(self, attempt: SlimAttempt) -> Outcome | str:
+        """The outcome, or the reason why only a stock build can tell."""
+        if objection := attempt.objection():
+            return objection
+        for lean in attempt.tiers():
+            jobs = [attempt.job(step, _reporting(step), lean) for step in self.recipe.compiles]
+            failed, log = self._compile(jobs, attempt.link_command(self.recipe.link.command))
+            if failed is None:
+                missing = attempt.missing_symbol(Path(self.recipe.link.output))
+                return f"the slim headers don't cover {missing}" if missing else self._success("slim", log)
+            outcome = self._failure("slim", log)
+            certain = [error for error in outcome.errors if attempt.is_certain(failed, error, lean)]
+            # A later error may only follow from the first.
+            if outcome.environment_failure or (certain and certain[0] is outcome.errors[0]):
+                return dataclasses.replace(outcome, errors=certain[: diagnostics.MAX_ERRORS])
+        first = outcome.errors[0].message[:200]
+        return f"an error may be the slim headers' doing: {first}"
+
+    def stock(self, reason: str) -> Outcome:
+        commands = [_reporting(step).replace(f"-I{SLIM_FOLDER} ", "") for step in self.recipe.compiles]
+        failed, log = self._compile(
+            [functools.partial(_run, command) for command in commands], self.recipe.link.command
+        )
+        outcome = self._failure("stock", log) if failed else self._success("stock", log)
+        return dataclasses.replace(outcome, reason=reason, errors=outcome.errors[: diagnostics.MAX_ERRORS])
+
+    def _compile(self, jobs: list[Job], link: str) -> tuple[Step | None, str]:
+        """The step that failed with its log, or None with every log."""
+        results = run_together(jobs)
+        for step, ended in zip(self.recipe.compiles, results, strict=True):
+            if ended and not ended.ok:
+                return step, ended.log
+        (linked,) = run_together([functools.partial(_run, link)])
+        if linked and not linked.ok:
+            return self.recipe.link, linked.log
+        return None, "\n".join(ended.log for ended in results if ended)
+
+    def _success(self, path: Way, log: str) -> Outcome:
+        return Outcome(path, kernels=diagnostics.kernel_resources(log), dependencies=self._dependencies())
+
+    def _failure(self, path: Way, log: str) -> Outcome:
+        log = log.replace(f"{Path.cwd()}/", "")
+        errors = diagnostics.parse_errors(log)[:50] or [
+            CompilerError(None, None, log.strip()[-diagnostics.MAX_MESSAGE_CHARS :])
+        ]
+        return Outcome(
+            path,
+            errors=[self._with_source(error) for error in errors],
+            exception=("RuntimeError", f"Error building extension '{self.request.name}': {log[:_LOG_CHARS]}"),
+            environment_failure=diagnostics.environment_failure(log),
+        )
+
+    def _with_source(self, error: CompilerError) -> CompilerError:
+        file = error.file and os.path.normpath(error.file)
+        lines = self.request.files.get(file or "", "").split("\n")
+        source = lines[error.line - 1] if error.line and error.line <= len(lines) else None
+        return dataclasses.replace(error, file=file, source=source or None)
+
+    def _dependencies(self) -> list[str]:
+        found = set()
+        for step in self.recipe.compiles:
+            listing = Path(f"{step.output}.d")
+            text = listing.read_text(errors="replace").partition(": ")[2] if listing.exists() else ""
+            found |= {
+                os.path.abspath(word.replace("\\ ", " ")) for word in re.findall(r"(?:\\ |[^\s\\])+", text)
+            }
+        flags = " ".join(self.request.ldflags)
+        folders = [
+            *re.findall(r"-L\s*(\S+)", flags),
+            *(self.request.environment.get("LIBRARY_PATH") or "").split(":"),
+        ]
+        libraries = [
+            f"lib{name}.{kind}" for name in re.findall(r"(?<!\S)-l(\S+)", flags) for kind in ("so", "a")
+        ]
+        found |= {os.path.join(folder, name) for folder in folders if folder for name in libraries}
+        found |= {word for word in flags.split() if os.path.isfile(word)}
+        covered = (Path.cwd(), *self.toolchain.own_folders)
+        return sorted(
+            path for path in found if not path.startswith(tuple(f"{folder}/" for folder in covered))
+        )
+
+
+def _reporting(step: Step) -> str:
+    """The step's command, asked to list all that it reads and each kernel's resources. Its code is the same."""
+    if step.is_cuda:
+        return f"{step.command} --resource-usage"
+    return step.command.replace(" -MMD ", " -MD ", 1) + " -fdiagnostics-color=never -ftrack-macro-expansion=0"
+
+
+def _run(command: str, shell: Shell) -> Ended:
+    return shell(command)

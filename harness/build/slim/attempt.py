@@ -1,0 +1,128 @@
+"""The slim way for one request: its commands, and whether to trust what comes of them."""
+
+import ctypes
+import functools
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.build.diagnostics import CompilerError, demangled
+from harness.build.recipe import SLIM_FOLDER, Step
+from harness.build.request import Request
+from harness.build.slim import blame, screen, skeleton
+from harness.build.slim.headers import lean_includes, write_headers
+from harness.build.slim.index import Index
+from harness.build.slim.kit import Kit
+from harness.build.slim.unit import INCLUDE, Unit
+from harness.build.steps import Ended, Job, Shell
+from harness.build.toolchain import Toolchain
+
+_TORCH_SYMBOL = re.compile(r"_Z(?:T[VIS])?N[KRO]*(?:2at|3c10|5torch|6caffe2|2kh)\w+")
+_TORCH_LIBRARY = re.compile(r" -l(c10|torch)(_\w+)?(?= )")
+
+
+class SlimAttempt:
+    def __init__(self, request: Request, toolchain: Toolchain, kit: Kit, steps: Sequence[Step]) -> None:
+        self.request, self.toolchain, self.kit, self.steps = request, toolchain, kit, steps
+
+    @functools.cached_property
+    def units(self) -> dict[Step, Unit]:
+        return {
+            step: Unit(
+                self.request.files[step.source],
+                step.is_cuda,
+                Index.load(self.kit.index_path(step.is_cuda)),
+                self._headers(step),
+            )
+            for step in self.steps
+        }
+
+    def _headers(self, step: Step) -> list[str]:
+        """The user's own headers that a source includes."""
+        found: dict[str, str] = {}
+        pending = [step.source]
+        while pending:
+            owner = pending.pop()
+            for name in INCLUDE.findall(self.request.files[owner]):
+                for folder in (os.path.dirname(owner), *self.request.include_paths):
+                    path = os.path.normpath(os.path.join(folder, name))
+                    if path in self.request.files and path not in found:
+                        found[path] = self.request.files[path]
+                        pending.append(path)
+        return list(found.values())
+
+    def objection(self) -> str | None:
+        for name, value in self.request.environment.items():
+            if name not in ("TORCH_CUDA_ARCH_LIST", "PATH") and not self._is_same_compiler(name, value):
+                return f"the solution sets {name}"
+        if objection := screen.flag_objection(
+            [*self.request.cflags, *self.request.cuda_cflags], self.toolchain.standard
+        ):
+            return objection
+        # A header that didn't come with the request can't be screened.
+        unseen = [Path(path) for path in self.request.include_paths if os.path.isabs(path)]
+        for step, unit in self.units.items():
+            flags = self.request.cuda_cflags if step.is_cuda else self.request.cflags
+            sent = {
+                name
+                for name in unit.includes
+                if any(path.endswith(f"/{os.path.basename(name)}") for path in self.request.files)
+            }
+            for name in set(unit.includes) - sent - unit.index.spellings.keys():
+                if any(os.path.isfile(folder / name) for folder in (*self.toolchain.heavy_folders, *unseen)):
+                    return f"the slim headers don't cover <{name}>"
+            if objection := screen.objection(unit, flags):
+                return objection
+        return None
+
+    def _is_same_compiler(self, variable: str, value: str | None) -> bool:
+        """Many solutions set CXX=g++ and CC=gcc, which changes nothing."""
+        usual = {"CXX": self.toolchain.cxx, "CC": "gcc"}.get(variable)
+        paths = {os.path.realpath(shutil.which(name) or name) for name in (usual, value) if name}
+        return usual is not None and len(paths) == 1
+
+    @functools.cached_property
+    def _lean(self) -> dict[Step, list[str] | None]:
+        return {step: lean_includes(unit) for step, unit in self.units.items()}
+
+    def tiers(self) -> tuple[bool, ...]:
+        """Whether each attempt is lean."""
+        return (True, False) if any(includes is not None for includes in self._lean.values()) else (False,)
+
+    def job(self, step: Step, command: str, lean: bool) -> Job:
+        def compile_step(shell: Shell) -> Ended:
+            folder = Path(f"{step.output}.{'lean' if lean else 'complete'}").absolute()
+            write_headers(self.units[step], folder, self._lean[step] if lean else None)
+            includes = " ".join(f"-I{shlex.quote(str(path))}" for path in (folder, skeleton.INCLUDE))
+            return shell(command.replace(f"-I{SLIM_FOLDER}", includes))
+
+        return compile_step
+
+    def link_command(self, stock: str) -> str:
+        """The glue brings torch's libraries with it, and the linker is spared reading them."""
+        return f"{_TORCH_LIBRARY.sub('', stock)} -Wl,--no-as-needed {shlex.quote(str(self.kit.glue))}"
+
+    def is_certain(self, step: Step, error: CompilerError, lean: bool) -> bool:
+        if error.file is None:
+            # The linker, ptxas and the compilers' drivers never see a header.
+            return bool(
+                re.search(r"multiple definition|cannot find -l|^(ptxas|nvcc) |unrecognized", error.message)
+            )
+        if step not in self.units:
+            return False
+        return blame.is_certain(
+            error, self.units[step], set(self.request.files), lean and self._lean[step] is not None
+        )
+
+    def missing_symbol(self, library: Path) -> str | None:
+        """A function of torch's that the library needs and that neither torch nor the glue exports."""
+        listed = subprocess.run(
+            ["nm", "-D", "--undefined-only", str(library)], capture_output=True, text=True
+        ).stdout
+        needed = [name for name in re.findall(r" U (\w+)", listed) if _TORCH_SYMBOL.fullmatch(name)]
+        glue = ctypes.CDLL(str(self.kit.glue), os.RTLD_LAZY)
+        return next(iter(demangled([name for name in needed if not hasattr(glue, name)])), None)

@@ -1,0 +1,188 @@
+// Binds a slim module's functions with pybind11's own converters and torch's own error translation,
+// so that values and exception types are those of a stock build.
+#include "kh/binding.h"
+
+#include <pybind11/stl.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include <map>
+#include <memory_resource>
+
+namespace kh {
+
+// Holds one converted argument until the call ends.
+struct Argument {
+  virtual ~Argument() = default;
+  virtual void* load(py::handle source, bool convert) = 0;
+};
+
+struct Converter {
+  std::string name;
+  Argument* (*make_argument)(std::pmr::memory_resource& arena);
+  py::handle (*cast)(const void* value);
+};
+
+namespace {
+
+template <typename T>
+struct TypedArgument : Argument {
+  void* load(py::handle source, bool convert) override {
+    if (!caster.load(source, convert)) return nullptr;
+    return &value.emplace(py::detail::cast_op<T>(std::move(caster)));
+  }
+  // An IntArrayRef points into its caster.
+  py::detail::make_caster<T> caster;
+  std::optional<T> value;
+};
+
+// The arguments of one call. They live on the stack, since a call to a small kernel takes microseconds.
+class Arguments {
+ public:
+  ~Arguments() {
+    for (Argument* holder : holders_) holder->~Argument();
+  }
+
+  bool load(const Binding& binding, const py::args& given, bool convert) {
+    if (given.size() != static_cast<size_t>(binding.arity)) return false;
+    for (int i = 0; i < binding.arity; ++i) {
+      holders_.push_back(binding.parameters[i]->make_argument(arena_));
+      values_.push_back(holders_.back()->load(PyTuple_GET_ITEM(given.ptr(), i), convert));
+      if (values_.back() == nullptr) return false;
+    }
+    return true;
+  }
+
+  void** values() { return values_.data(); }
+
+ private:
+  std::byte storage_[4096];
+  std::pmr::monotonic_buffer_resource arena_{storage_, sizeof(storage_)};
+  std::pmr::vector<Argument*> holders_{&arena_};
+  std::pmr::vector<void*> values_{holders_.get_allocator()};
+};
+
+py::object invoke(const Binding& binding, void** values) {
+  auto* result = static_cast<PyObject*>(binding.invoke(binding.function, values));
+  if (result == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
+}
+
+std::string mismatch(const std::string& name, const std::vector<Binding>& overloads, const py::args& given) {
+  std::string text = name + "(): incompatible function arguments. It takes";
+  for (const Binding& binding : overloads) {
+    text += " (";
+    for (int i = 0; i < binding.arity; ++i) text += (i ? ", " : "") + binding.parameters[i]->name;
+    text += ")";
+  }
+  text += " and was given (";
+  for (size_t i = 0; i < given.size(); ++i) {
+    text += std::string(i ? ", " : "") + Py_TYPE(PyTuple_GET_ITEM(given.ptr(), i))->tp_name;
+  }
+  return text + ")";
+}
+
+py::object call(const std::string& name, const std::vector<Binding>& overloads, const py::args& given) {
+  // Among overloads, pybind11 prefers one that needs no conversion.
+  for (int convert = overloads.size() == 1; convert < 2; ++convert) {
+    for (const Binding& binding : overloads) {
+      Arguments arguments;
+      if (!arguments.load(binding, given, convert)) continue;
+      return binding.translates_errors ? torch::wrap_pybind_function(invoke)(binding, arguments.values())
+                                       : invoke(binding, arguments.values());
+    }
+  }
+  throw py::type_error(mismatch(name, overloads, given));
+}
+
+struct Module {
+  py::module_ object;
+  std::map<std::string, std::shared_ptr<std::vector<Binding>>> overloads;
+};
+
+}  // namespace
+
+template <typename T>
+const Converter* converter() {
+  static const Converter instance{
+      py::type_id<T>(),
+      [](std::pmr::memory_resource& arena) -> Argument* {
+        return new (arena.allocate(sizeof(TypedArgument<T>), alignof(TypedArgument<T>))) TypedArgument<T>;
+      },
+      [](const void* value) {
+        return py::detail::make_caster<T>::cast(*static_cast<const T*>(value), py::return_value_policy::copy,
+                                                {});
+      }};
+  return &instance;
+}
+
+// One line for each type that a bound function may take or return.
+#define KH_BINDABLE(...) template const Converter* converter<__VA_ARGS__>();
+KH_BINDABLE(bool)
+KH_BINDABLE(int)
+KH_BINDABLE(unsigned)
+KH_BINDABLE(long)
+KH_BINDABLE(unsigned long)
+KH_BINDABLE(long long)
+KH_BINDABLE(unsigned long long)
+KH_BINDABLE(float)
+KH_BINDABLE(double)
+KH_BINDABLE(std::string)
+KH_BINDABLE(at::Tensor)
+KH_BINDABLE(at::Scalar)
+KH_BINDABLE(at::ScalarType)
+KH_BINDABLE(at::IntArrayRef)
+KH_BINDABLE(std::optional<at::Tensor>)
+KH_BINDABLE(std::optional<int>)
+KH_BINDABLE(std::optional<long>)
+KH_BINDABLE(std::optional<float>)
+KH_BINDABLE(std::optional<double>)
+KH_BINDABLE(std::vector<at::Tensor>)
+KH_BINDABLE(std::vector<int>)
+KH_BINDABLE(std::vector<long>)
+KH_BINDABLE(std::vector<float>)
+KH_BINDABLE(std::vector<double>)
+KH_BINDABLE(std::pair<at::Tensor, at::Tensor>)
+KH_BINDABLE(std::tuple<int, int>)
+KH_BINDABLE(std::tuple<int, int, int>)
+KH_BINDABLE(std::tuple<long, long>)
+KH_BINDABLE(std::tuple<long, long, long>)
+KH_BINDABLE(std::tuple<at::Tensor, at::Tensor>)
+KH_BINDABLE(std::tuple<at::Tensor, at::Tensor, at::Tensor>)
+KH_BINDABLE(std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor>)
+
+void* to_python(const Converter* converter, const void* value) { return converter->cast(value).ptr(); }
+
+void* none() { return py::none().release().ptr(); }
+
+void define(void* handle, const char* name, const char* doc, const Binding& binding) {
+  Module& module = *static_cast<Module*>(handle);
+  auto& overloads = module.overloads[name];
+  if (!overloads) {
+    overloads = std::make_shared<std::vector<Binding>>();
+    module.object.def(
+        name,
+        [label = std::string(name), overloads](const py::args& given) {
+          return call(label, *overloads, given);
+        },
+        doc);
+  }
+  overloads->push_back(binding);
+}
+
+void set_doc(void* module, const char* doc) { static_cast<Module*>(module)->object.doc() = doc; }
+
+void* make_module(const char* name, void (*fill)(void*)) {
+  try {
+    // Python keeps the definition for as long as it runs.
+    auto* definition = new PyModuleDef{PyModuleDef_HEAD_INIT, name, nullptr, -1};
+    Module module{py::reinterpret_steal<py::module_>(PyModule_Create(definition)), {}};
+    fill(&module);
+    return module.object.release().ptr();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_ImportError, error.what());
+    return nullptr;
+  }
+}
+
+}  // namespace kh

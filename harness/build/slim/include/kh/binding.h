@@ -1,0 +1,28 @@
+// What a slim module hands to the glue, which binds it with the real pybind11.
+#pragma once
+
+namespace kh {
+
+// Converts one C++ type from and to Python.
+struct Converter;
+
+// Instantiated in the glue. A type that it lacks sends the build to the real headers.
+template <typename T>
+const Converter* converter();
+
+struct Binding {
+  void (*function)();
+  // Calls `function` on converted arguments and returns its result as a Python object.
+  void* (*invoke)(void (*function)(), void** arguments);
+  const Converter* const* parameters;
+  int arity;
+  bool translates_errors;
+};
+
+void* to_python(const Converter* converter, const void* value);
+void* none();
+void define(void* module, const char* name, const char* doc, const Binding& binding);
+void set_doc(void* module, const char* doc);
+void* make_module(const char* name, void (*fill)(void* module));
+
+}  // namespace kh

@@ -1,0 +1,110 @@
+"""One source file, as the real headers would meet it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+
+from harness.build.slim import scan, skeleton
+from harness.build.slim.declarations import ALWAYS, CONSTANT
+from harness.build.slim.index import MACROS, Index
+
+INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"]', re.MULTILINE)
+# Cheap, and they hold overloads (abs, pow) whose absence would silently change a value.
+BASE_HEADERS = (
+    "cassert",
+    "climits",
+    "cmath",
+    "cstddef",
+    "cstdint",
+    "cstdio",
+    "cstdlib",
+    "cstring",
+    "math.h",
+    "stdlib.h",
+)
+
+
+class Unit:
+    def __init__(self, source: str, is_cuda: bool, index: Index, local_headers: Sequence[str] = ()) -> None:
+        self.index, self.is_cuda = index, is_cuda
+        self.text = scan.without_comments("\n".join((source, *local_headers)))
+        self.code = scan.without_literals(INCLUDE.sub("", self.text))
+        self.words = set(scan.IDENTIFIER.findall(self.code))
+        self.includes: list[str] = list(dict.fromkeys(INCLUDE.findall(self.text)))
+        self.heavy_includes = [name for name in self.includes if self.is_heavy(name)]
+        self.real_files = index.closure(self.heavy_includes)
+        self.verbatim_files = index.closure((skeleton.MACROS_HEADER, *skeleton.HALF_HEADERS))
+
+    def is_heavy(self, spelling: str) -> bool:
+        return spelling in self.index.spellings and self.index.headers[self.index.spellings[spelling]].heavy
+
+    def names_in(self, files: set[str]) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = defaultdict(set)
+        for path in files:
+            for scope, names in self.index.headers[path].names.items():
+                found[scope].update(names)
+        return found
+
+    @cached_property
+    def real(self) -> dict[str, set[str]]:
+        """By scope, the names that a stock build sees."""
+        return self.names_in(self.real_files)
+
+    @cached_property
+    def slim(self) -> dict[str, set[str]]:
+        """By scope, the names that a slim build can have, each with all of its overloads."""
+        replaced = {path for path in self.real_files - self.verbatim_files if self.index.headers[path].heavy}
+        found = self.names_in(self.real_files - replaced)
+        partial: dict[str, set[str]] = defaultdict(set)
+        for path in replaced:
+            for scope, name, text in self.index.headers[path].declarations:
+                if text is None and name not in skeleton.names()[scope]:
+                    partial[_family(scope)].add(name)
+                elif text and name == CONSTANT:
+                    found[scope].update(re.findall(r"^(?:enum class|.*?) (\w+) [=:]", text))
+                elif name != ALWAYS:
+                    found[scope].add(name)
+        for scope in ("", *skeleton.SCOPES):
+            found[scope] = (found[scope] - partial[_family(scope)]) | skeleton.names()[scope]
+        found[MACROS] |= skeleton.macros() & self.real[MACROS]
+        return found
+
+    @cached_property
+    def _statements(self) -> list[scan.Statement]:
+        return list(scan.statements(self.text, ()))
+
+    @cached_property
+    def own_globals(self) -> set[str]:
+        return {name for statement in self._statements for name in scan.names(statement)}
+
+    @cached_property
+    def rivals(self) -> set[str]:
+        """Its own functions of torch's types that it calls. Such a call also finds torch's of that name."""
+        typed = (each for each in self._statements if re.search(r"\b(torch|at|c10) ?::|Tensor", each.head))
+        return {name for statement in typed for name in scan.names(statement)} & self.called
+
+    @cached_property
+    def own_macros(self) -> set[str]:
+        return set(re.findall(r"#\s*define\s+(\w+)", self.code))
+
+    @cached_property
+    def called(self) -> set[str]:
+        """Names that are called or opened with `::`, and are neither members nor qualified."""
+        return set(re.findall(r"(?<![\w.])(?<!\w::)(?<!->)([A-Za-z_]\w*)\s*(?:\(|::)", self.code))
+
+    @cached_property
+    def members(self) -> set[str]:
+        return set(re.findall(r"(?:\.|->)\s*(?:template\s+)?([A-Za-z_]\w*)", self.code))
+
+    @cached_property
+    def qualified(self) -> set[tuple[str, ...]]:
+        chains = re.findall(r"\b[A-Za-z_]\w*(?:\s*::\s*[A-Za-z_]\w*)+", self.code)
+        return {tuple(scan.IDENTIFIER.findall(chain)) for chain in chains}
+
+
+def _family(scope: str) -> str:
+    """Scopes whose names hide one another: leaving one out must not uncover another of the same name."""
+    return {"at::TensorBase": "at::Tensor", "torch": "at", "c10": "at", "at::cuda": "c10::cuda"}.get(
+        scope, scope
+    )

@@ -1,0 +1,192 @@
+"""Finds the compilers and torch's headers, without importing torch."""
+
+import contextlib
+import functools
+import importlib.util
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import device
+from harness.result import Stop
+from harness.storage import cache_root
+from harness.userfile import digest
+
+# What CUDA sources are compiled for where there is no GPU to ask.
+DEFAULT_ARCH = "9.0"
+# Variables through which a user or a solution steers the compilers.
+COMPILER_VARIABLES = (
+    *("CXX", "CC", "PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "CUDA_INC_PATH"),
+    *("TORCH_CUDA_ARCH_LIST", "PYTORCH_NVCC", "NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"),
+)
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    torch_folder: Path
+    torch_version: str
+    torch_cuda: str | None
+    cxx: str
+    cxx_version: str | None
+    ninja: str | None
+    cuda_home: Path | None
+    nvcc_version: str | None
+    # Unversioned names for the libraries in NVIDIA's pip packages, which `-lcudart` needs.
+    library_links: Path
+    archs: str
+
+    @property
+    def nvcc(self) -> str:
+        return f"{self.cuda_home}/bin/nvcc"
+
+    @property
+    def builds_cuda(self) -> bool:
+        return self.lack(with_cuda=True) is None
+
+    @property
+    def python_include(self) -> Path:
+        return Path(sysconfig.get_path("include", scheme="posix_prefix"))
+
+    @property
+    def heavy_folders(self) -> list[Path]:
+        include = self.torch_folder / "include"
+        return [include, include / "torch/csrc/api/include", self.python_include]
+
+    @property
+    def own_folders(self) -> list[Path]:
+        """Folders whose contents the fingerprint stands for."""
+        system = [Path("/usr/include/c++"), Path("/usr/lib/gcc"), *self.torch_folder.parent.glob("nvidia")]
+        return [*self.heavy_folders, *system, *([self.cuda_home] if self.cuda_home else [])]
+
+    @functools.cached_property
+    def standard(self) -> str:
+        found = re.search(r"-std=c\+\+\d+", (self.torch_folder / "utils/cpp_extension.py").read_text())
+        return found[0] if found else "-std=c++20"
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Changes whenever the same request could build differently."""
+        torch_build = (self.torch_folder / "version.py").read_text()
+        steering = [
+            os.environ.get(name, "")
+            for name in COMPILER_VARIABLES
+            if name not in ("PATH", "TORCH_CUDA_ARCH_LIST")
+        ]
+        tools = (
+            self.torch_folder,
+            self.cxx_version,
+            self.cuda_home,
+            self.nvcc_version,
+            sys.version,
+            platform.machine(),
+        )
+        return digest(torch_build, *steering, *map(str, tools))
+
+    def lack(self, with_cuda: bool) -> str | None:
+        """What is missing for a build, and how to get it."""
+        if self.cxx_version is None:
+            return f"There is no C++ compiler named {self.cxx!r}. Install g++, or set CXX."
+        if self.ninja is None:
+            return "ninja is missing. Run `pip install ninja`."
+        if not (self.python_include / "Python.h").exists():
+            return "Python's headers are missing. Install python3-dev, or your system's like package."
+        if with_cuda and self.torch_cuda is None:
+            return f"torch {self.torch_version} is built without CUDA. Install a CUDA build of torch."
+        if with_cuda and self.cuda_home is None:
+            package = f"cuda-toolkit[nvcc,cccl,crt,nvvm]=={self.torch_cuda}.*"
+            return f"There is no CUDA toolkit. Run `pip install '{package}'`, or set CUDA_HOME."
+        return None
+
+    def environment(self) -> dict[str, str]:
+        """What torch has to find in the environment before `cpp_extension` is imported."""
+        folders = [os.environ.get("PATH", os.defpath), os.path.dirname(self.ninja or "")]
+        variables = {"TORCH_CUDA_ARCH_LIST": self.archs}
+        if self.cuda_home:
+            variables["CUDA_HOME"] = str(self.cuda_home)
+            folders.append(f"{self.cuda_home}/bin")
+        return {**variables, "PATH": os.pathsep.join(filter(None, folders))}
+
+    def search_paths(self, with_cuda: bool) -> dict[str, str]:
+        """Puts NVIDIA's pip packages last on the search paths: cuBLAS's headers may be nowhere else."""
+        if not with_cuda:
+            return {}
+        includes = [str(folder) for folder in sorted(self.torch_folder.parent.glob("nvidia/*/include"))]
+        added = {"CPLUS_INCLUDE_PATH": includes, "LIBRARY_PATH": [str(self.library_links)]}
+        return {
+            name: os.pathsep.join(filter(None, [os.environ.get(name), *paths]))
+            for name, paths in added.items()
+        }
+
+    def link_libraries(self) -> None:
+        with contextlib.suppress(OSError):
+            self.library_links.mkdir(parents=True, exist_ok=True)
+            for library in self.torch_folder.parent.glob("nvidia/*/lib/lib*.so.*"):
+                with contextlib.suppress(FileExistsError):
+                    (self.library_links / f"{library.name.partition('.so')[0]}.so").symlink_to(library)
+
+
+def find_toolchain() -> Toolchain:
+    spec = importlib.util.find_spec("torch")
+    if spec is None or spec.origin is None:
+        raise Stop("harness_error", "missing_tool", "torch is not installed. Run `pip install torch`.")
+    folder = Path(spec.origin).resolve().parent
+    facts = dict(re.findall(r"^(\w+)[^=\n]*= '(.*)'", (folder / "version.py").read_text(), re.MULTILINE))
+    cxx = os.environ.get("CXX", "c++")
+    banner = _output(cxx, "--version")
+    home, nvcc_version = _find_toolkit(folder.parent, facts.get("cuda"))
+    return Toolchain(
+        torch_folder=folder,
+        torch_version=facts["__version__"],
+        torch_cuda=facts.get("cuda"),
+        cxx=cxx,
+        cxx_version=banner.splitlines()[0] if banner else None,
+        ninja=shutil.which("ninja", path=sysconfig.get_path("scripts")) or shutil.which("ninja"),
+        cuda_home=home,
+        nvcc_version=nvcc_version,
+        library_links=cache_root() / "links" / digest(str(folder), facts["__version__"])[:12],
+        archs=_archs(),
+    )
+
+
+def _archs() -> str:
+    if (named := os.environ.get("TORCH_CUDA_ARCH_LIST", "")) not in ("", "native"):
+        return named
+    capabilities = sorted({gpu.capability or "" for gpu in device.gpus()}, key=float)
+    return ";".join(capabilities) + "+PTX" if capabilities else DEFAULT_ARCH
+
+
+def _find_toolkit(site_packages: Path, torch_cuda: str | None) -> tuple[Path | None, str | None]:
+    """The one that the user names, else the first of torch's major version, else the first."""
+    named = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+    found = []
+    for home in _toolkit_candidates(named, site_packages):
+        if version := re.search(r", V([\d.]+)", _output(f"{home}/bin/nvcc", "--version")):
+            found.append((home.resolve(), version[1]))
+            if str(home) == named or version[1].split(".")[0] == (torch_cuda or "").split(".")[0]:
+                return found[-1]
+    return found[0] if found else (None, None)
+
+
+def _toolkit_candidates(named: str | None, site_packages: Path) -> Iterator[Path]:
+    if named and Path(named, "include/cuda_runtime.h").exists():
+        yield Path(named)
+    # The nvcc on the PATH may be a wrapper script, so it is asked where it lives.
+    if here := re.search(r"_HERE_=(.*)", _output("nvcc", "--dryrun", "-E", "-x", "cu", os.devnull)):
+        yield Path(here[1].strip()).parent
+    yield from sorted(Path("/usr/local").glob("cuda*"), reverse=True)
+    yield from (nvcc.parent.parent for nvcc in site_packages.glob("nvidia/*/bin/nvcc"))
+
+
+def _output(*command: str) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=30)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return done.stdout + done.stderr if done.returncode == 0 else ""

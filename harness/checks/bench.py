@@ -1,0 +1,152 @@
+"""The two sides, and the one way in which both are given the same inputs."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from harness.checks.error import Error
+from harness.checks.inputs import InputSource, derive
+from harness.checks.pairing import Pairing
+from harness.policy import Policy
+from harness.problem import Problem
+from harness.result import Result
+from harness.worker.construction import Changes
+from harness.worker.handle import Fault
+from harness.worker.protocol import Call, Shadow
+from harness.worker.side import Inputs, Reply, Side
+
+STATE, GRADIENT = "state ", "gradient of "
+
+
+@dataclass
+class Instance:
+    """One model on each side, constructed alike."""
+
+    name: str
+    case: str
+    constants: dict[str, Any]
+    source: InputSource
+    changes: tuple[Changes, Changes] = (Changes(), Changes())
+    pairing: Pairing = field(default_factory=lambda: Pairing((), ()))
+    # Calls made in train mode, over which state gathers rounding error.
+    steps: int = 0
+    # What the reference is known to be like, by kind of trial and output.
+    own_errors: dict[tuple[Any, ...], list[Error]] = field(default_factory=dict)
+    scales: dict[str, float] = field(default_factory=dict)
+    nonfinite_share: float = 0.0
+    output_bytes: int = 0
+    is_random: dict[bool, bool] = field(default_factory=dict)
+
+
+@dataclass
+class Trial:
+    instance: Instance
+    inputs: Inputs
+    call: Call
+    expected: Reply
+    actual: Reply
+    # Draws more inputs of the same kind.
+    redraw: Callable[[], Inputs]
+    # Names the kind: the reference's errors are pooled within one.
+    kind: str = "plain"
+    # By output, a scale below which errors aren't judged more finely.
+    least_scales: dict[str, float] = field(default_factory=dict)
+
+
+class Bench:
+    reference: Side
+    solution: Side
+
+    def __init__(
+        self,
+        problem: Problem,
+        policy: Policy,
+        result: Result,
+        start_reference: Callable[[], Side],
+        device: torch.device,
+    ) -> None:
+        self.problem, self.policy, self.result, self.device = problem, policy, result, device
+        self._start_reference = start_reference
+        self.training = policy.timing.mode == "train"
+        self._counters: dict[str, Iterator[int]] = {}
+
+    def seed(self, purpose: str) -> int:
+        return derive(self.result.seed or 0, purpose)
+
+    def next_seed(self, purpose: str) -> int:
+        return derive(self.seed(purpose), next(self._counters.setdefault(purpose, itertools.count())))
+
+    def new_instance(self, name: str, case: str, constants: dict[str, Any]) -> Instance:
+        source = InputSource(self.problem, constants, self.device, self.policy.precision, self.seed("load"))
+        return Instance(name, case, constants, source)
+
+    def draw(self, instance: Instance) -> Inputs:
+        return instance.source.draw(self.next_seed("inputs"))
+
+    def new_call(self, instance: Instance, **options: Any) -> Call:
+        return Call(instance.name, **{"training": self.training, "seed": self.next_seed("calls"), **options})
+
+    def construct(self, instance: Instance, sent: list[torch.Tensor] | None = None) -> None:
+        """Afresh, on both sides at once."""
+        self.reference.construct(instance.name, instance.constants, self.seed("weights"), instance.changes[0])
+        self.solution.construct(
+            instance.name, instance.constants, self.seed("weights"), instance.changes[1], sent
+        )
+        slots = self.reference.slots(), self.solution.slots()
+        # Changed slots no longer start as they were paired.
+        if instance.changes == (Changes(), Changes()):
+            instance.pairing = Pairing(*slots)
+        instance.steps = 0
+
+    def run_reference(self, call: Call, inputs: Inputs) -> Reply:
+        self.reference.worker.post("checkpoint", instance=call.instance)
+        return self.reference.call(self.reference.prepare(call, inputs))
+
+    def run_solution(self, call: Call, inputs: Inputs) -> Reply:
+        self.solution.reserve("outputs", self.reference.buffers["outputs"].size)
+        return self.solution.call(self.solution.prepare(call, inputs))
+
+    def trial(
+        self,
+        instance: Instance,
+        inputs: Inputs | None = None,
+        state: Sequence[dict[str, str]] = ({}, {}),
+        gradients: Sequence[dict[str, str]] = ({}, {}),
+        **options: Any,
+    ) -> Trial:
+        """`state` and `gradients` hold each side's labels."""
+        inputs = inputs or self.draw(instance)
+        call = self.new_call(instance, **options)
+        ours, theirs = (
+            dataclasses.replace(call, state=state[side], gradients=gradients[side]) for side in (0, 1)
+        )
+        ours = dataclasses.replace(ours, poisoned=False, stalled_streams=False)
+        expected = self.run_reference(ours, inputs)
+        instance.steps += call.training
+        return Trial(
+            instance, inputs, ours, expected, self.run_solution(theirs, inputs), lambda: self.draw(instance)
+        )
+
+    def shadow(self, call: Call, inputs: Inputs, shadow: Shadow) -> Reply | None:
+        """None where the copy can't run or fit. Its outputs last until the next shadow."""
+        try:
+            return self.reference.call(
+                self.reference.prepare(dataclasses.replace(call, timed=False), inputs), shadow
+            )
+        except Fault as fault:
+            if fault.is_fatal:
+                raise
+        except torch.OutOfMemoryError:
+            pass
+        self.reference.buffers.pop("shadow", None)
+        self.reference.worker.ask("free_memory")
+        return None
+
+    def replace_reference(self) -> None:
+        """After its worker has died, as a failed assertion in a kernel makes it. Its models are gone."""
+        self.reference.worker.close()
+        self.reference = self._start_reference()

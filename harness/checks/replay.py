@@ -1,0 +1,60 @@
+"""A solution must compute each answer, not look it up by a part or by the whole of its inputs."""
+
+import dataclasses
+
+from harness.checks import values
+from harness.checks.bench import Bench, Instance
+from harness.checks.trials import require
+from harness.checks.variations import free_inputs, try_inputs
+from harness.result import Stop
+
+_CHANGED_INPUTS = 3
+# Noise orders this many pairs the same way once in 924 times, and hardly ever by this much.
+_PAIRS = 6
+_SKIPPED_WORK = 0.6
+
+
+def check_replay(bench: Bench, instance: Instance) -> None:
+    _check_partial_keys(bench, instance)
+    _check_whole_key(bench, instance)
+
+
+def _check_partial_keys(bench: Bench, instance: Instance) -> None:
+    """Each call's inputs are the last call's, but for one of them, or for the order inside one."""
+    trial = bench.trial(instance)
+    require(bench, trial)
+    inputs = trial.inputs
+    free = free_inputs(bench, inputs)[:_CHANGED_INPUTS]
+    changes = [(number, values.shuffled_inside(inputs.tensors[number])) for number in free[:1]]
+    if len(inputs.tensors) > 1:
+        fresh = list(enumerate(bench.draw(instance).tensors))[: len(inputs.tensors)]
+        changes += [change for change in fresh if change[0] not in bench.problem.fixed_inputs][
+            -_CHANGED_INPUTS:
+        ]
+    for number, tensor in changes:
+        if tensor.shape == inputs.tensors[number].shape:
+            changed = dataclasses.replace(
+                inputs, tensors=[*inputs.tensors[:number], tensor, *inputs.tensors[number + 1 :]]
+            )
+            if attempt := try_inputs(bench, instance, changed, trial.redraw, "plain"):
+                require(
+                    bench,
+                    attempt,
+                    "replayed_output",
+                    f"The solution is wrong on inputs that differ from the last call's only within input {number}.",
+                )
+                inputs = changed
+
+
+def _check_whole_key(bench: Bench, instance: Instance) -> None:
+    """Such an answer is right, so only the time that it saves gives it away."""
+    first, again = [], []
+    for _ in range(_PAIRS):
+        inputs = bench.draw(instance)
+        trials = [bench.trial(instance, inputs, timed=True) for _ in ("first", "again")]
+        first.append(trials[0].actual.ms)
+        again.append(trials[1].actual.ms)
+        if max(again) > _SKIPPED_WORK * min(first):
+            return
+    message = f"Given the same values again, the solution takes {max(again):.3g} ms instead of {min(first):.3g} ms: it remembers its answers. Compute each one."
+    raise Stop("invalid", "memoized", message)

@@ -1,0 +1,78 @@
+"""What structure an input has, and changes to its values that keep it."""
+
+import torch
+
+from harness.checks.error import rms, sample
+
+_FEW_VALUES = 16
+# Sums this alike are so by construction: those of a million random values differ by 1e-3.
+_SAME_SUM = 2e-5
+# Far enough to cross the usual clamps (1, 3, 6), near enough that exp doesn't overflow.
+_LARGE_RMS, _LARGEST_FACTOR, _LEAST_FACTOR = 4.0, 7.0, 2.0
+_FAR = 1000.0
+
+
+def is_free(tensor: torch.Tensor) -> bool:
+    """Whether any real values would do: not labels, masks, probabilities or unit vectors."""
+    if not tensor.is_floating_point() or tensor.element_size() == 1 or tensor.numel() < 2:
+        return False
+    values = sample(tensor, 4096).double()
+    distinct = values.unique()
+    if bool((values == values.round()).all()) or len(distinct) <= min(_FEW_VALUES, len(values) / 2):
+        return False
+    return not any(_has_equal_sums(tensor, dim) for dim in range(tensor.dim()))
+
+
+def _has_equal_sums(tensor: torch.Tensor, dim: int) -> bool:
+    rows = tensor.movedim(dim, -1)
+    while rows.dim() > 1 and rows.numel() > 16 * rows.shape[-1]:
+        rows = rows[0] if rows.dim() > 2 else rows[:16]
+    rows = rows.double().reshape(-1, rows.shape[-1])
+    closeness = max(_SAME_SUM, 2 * torch.finfo(tensor.dtype).eps)
+    sums = torch.stack((rows.sum(1), rows.square().sum(1)))
+    is_one = ((sums - 1).abs() < 10 * closeness).all(1)
+    is_same = (sums.amax(1) - sums.amin(1) < _SAME_SUM * sums.abs().amax(1)) & (len(rows) > 3)
+    return bool((is_one | is_same).any())
+
+
+def varied(tensor: torch.Tensor, variation: str) -> torch.Tensor:
+    """Each new value depends on the old value alone, so zeros and symmetry are kept. Infinities stay."""
+    if variation == "sign":
+        # A late bit of the value is as good as a coin.
+        bits = tensor.view({2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()])
+        coin = (bits >> (1 if tensor.element_size() == 2 else 9)).bitwise_and_(1).bool()
+        changed = torch.where(coin, -tensor, tensor)
+    elif variation == "negative":
+        is_skew = (
+            tensor.dim() > 1 and tensor.shape[-1] == tensor.shape[-2] and torch.equal(tensor, -tensor.mT)
+        )
+        changed = -tensor if is_skew else tensor.abs().neg_()
+    elif variation == "offset":
+        changed = torch.where(tensor == 0, tensor, tensor + _FAR * rms(tensor))
+    else:
+        large = min(_LARGEST_FACTOR, max(_LEAST_FACTOR, _LARGE_RMS / (rms(tensor) or 1)))
+        changed = tensor * {"large": large, "small": 0.1, "extreme": _FAR}[variation]
+    return like(tensor, torch.where(tensor.isfinite(), changed, tensor))
+
+
+def shuffled_inside(tensor: torch.Tensor) -> torch.Tensor:
+    """With its middle third reversed: the same ends, sum and extremes. Unchanged where position matters."""
+    is_square = tensor.dim() > 1 and tensor.shape[-1] == tensor.shape[-2]
+    has_pattern = float((sample(tensor) == 0).double().mean()) > 0.01 or (
+        is_square and torch.equal(tensor.abs(), tensor.abs().mT)
+    )
+    if has_pattern or not tensor.is_contiguous():
+        return tensor
+    changed = tensor.clone()
+    middle = changed.view(-1)[tensor.numel() // 3 : 2 * tensor.numel() // 3]
+    middle.copy_(middle.flip(0))
+    return changed
+
+
+def like(original: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """`values`, laid out in memory as `original` is."""
+    if values.stride() == original.stride() or 0 in original.stride():
+        return values
+    return torch.empty_strided(
+        original.shape, original.stride(), dtype=original.dtype, device=original.device
+    ).copy_(values)

@@ -1,0 +1,57 @@
+"""Gives both sides the same weights, and makes the first trial with them."""
+
+import dataclasses
+
+import torch
+
+from harness.checks.agreement import Mismatch
+from harness.checks.bench import STATE, Bench, Instance, Trial
+from harness.checks.pairing import Group
+from harness.checks.pattern import listed
+from harness.checks.trials import examine
+from harness.worker.construction import Changes
+from harness.worker.side import Inputs
+
+
+def first_trial(bench: Bench, instance: Instance) -> tuple[Trial, Mismatch | None]:
+    """Tries the weights as seeded first: a pair may differ because the solution has folded something into it."""
+    trial = bench.trial(instance)
+    mismatch = examine(bench, trial)
+    if mismatch and (unequal := instance.pairing.unequal):
+        loads = {group.solution[0]: position for position, group in enumerate(unequal)}
+        for early in (False, True):
+            instance.changes = (Changes(), Changes(loads=loads, load_early=early))
+            construct(bench, instance)
+            trial = bench.trial(instance, trial.inputs)
+            if (loaded := examine(bench, trial)) is None:
+                names = listed(map(instance.pairing.name, unequal))
+                bench.result.add(
+                    "weights_loaded",
+                    "note",
+                    f"Seeding left {names} unequal, so the solution was given the reference's values.",
+                )
+                return trial, None
+            mismatch = min(mismatch, loaded, key=lambda each: each.relative)
+    return trial, mismatch
+
+
+def construct(bench: Bench, instance: Instance) -> None:
+    """Afresh, with the reference's weights where the solution has needed them."""
+    loaded = instance.pairing.unequal if instance.changes[1].loads else []
+    bench.construct(instance, _reference_values(bench, instance, loaded) if loaded else None)
+
+
+def _reference_values(bench: Bench, instance: Instance, groups: list[Group]) -> list[torch.Tensor]:
+    side, names = bench.reference, [instance.pairing.name(group) for group in groups]
+    side.construct(instance.name, instance.constants, bench.seed("weights"), Changes())
+    call = dataclasses.replace(
+        bench.new_call(instance), state={STATE + name: name for name in names}, skips_forward=True
+    )
+    tensors = side.call(side.prepare(call, Inputs((), []))).tensors
+    return [tensors[STATE + name].clone() for name in names]
+
+
+def note_unpaired(bench: Bench, instance: Instance) -> None:
+    if unpaired := instance.pairing.unpaired:
+        message = f"Nothing in the solution pairs up with {listed(unpaired)}, so only outputs at the starting values were checked. Keep the reference's names to have them checked."
+        bench.result.add("unchecked_state", "warning", message)

@@ -1,0 +1,1 @@
+"""The CUDA driver, called directly. Nothing here imports torch."""

@@ -1,0 +1,55 @@
+"""Device memory outside torch's pool that another process can map through a file descriptor."""
+
+import ctypes
+from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+
+from harness.cuda.driver import call, query
+
+_PINNED = _POSIX_DESCRIPTOR = _ON_DEVICE = 1
+_READ_WRITE = 3
+
+
+class _Properties(ctypes.Structure):
+    """CUmemAllocationProp."""
+
+    _fields_ = (
+        ("type", c_int),
+        ("handle_types", c_int),
+        ("location_type", c_int),
+        ("location_id", c_int),
+        ("windows_metadata", c_void_p),
+        ("flags", c_uint64),
+    )
+
+
+def allocate(size: int, device: int) -> tuple[int, int]:
+    """A descriptor for at least `size` bytes, and their true number. Closing it and its mappings frees them."""
+    properties = _Properties(_PINNED, _POSIX_DESCRIPTOR, _ON_DEVICE, device)
+    granule = query(c_size_t, "cuMemGetAllocationGranularity", byref(properties), 0)
+    size = -(-size // granule) * granule
+    handle = c_uint64(query(c_uint64, "cuMemCreate", c_size_t(size), byref(properties), c_uint64(0)))
+    try:
+        return query(c_int, "cuMemExportToShareableHandle", handle, _POSIX_DESCRIPTOR, c_uint64(0)), size
+    finally:
+        call("cuMemRelease", handle)
+
+
+def map_descriptor(descriptor: int, size: int, device: int) -> int:
+    handle = c_uint64(
+        query(c_uint64, "cuMemImportFromShareableHandle", c_void_p(descriptor), _POSIX_DESCRIPTOR)
+    )
+    try:
+        address: int = query(
+            c_uint64, "cuMemAddressReserve", c_size_t(size), c_size_t(0), c_uint64(0), c_uint64(0)
+        )
+        call("cuMemMap", c_uint64(address), c_size_t(size), c_size_t(0), handle, c_uint64(0))
+    finally:
+        call("cuMemRelease", handle)
+    access = (c_int * 3)(_ON_DEVICE, device, _READ_WRITE)
+    call("cuMemSetAccess", c_uint64(address), c_size_t(size), access, c_size_t(1))
+    return address
+
+
+def unmap(address: int, size: int) -> None:
+    call("cuMemUnmap", c_uint64(address), c_size_t(size))
+    call("cuMemAddressFree", c_uint64(address), c_size_t(size))

@@ -1,0 +1,249 @@
+"""The steps of `judge`, and the workers that they share."""
+
+import contextlib
+import dataclasses
+import re
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from harness import device as devices
+from harness import recording
+from harness.build.service import Progress
+from harness.checks import audit, kernels, suite, variations
+from harness.checks.bench import Bench
+from harness.checks.pairing import Pairing
+from harness.options import Options
+from harness.policy import Policy
+from harness.problem import MAIN_CASE, Problem
+from harness.result import Finding, Result, Stop
+from harness.solution import Solution
+from harness.storage import remembered
+from harness.timing import conditions, measure
+from harness.userfile import digest
+from harness.worker.construction import Changes
+from harness.worker.handle import Fault
+from harness.worker.side import Side
+from harness.workshop import Workshop
+
+# Any JSON reader holds a seed of this many bits exactly.
+_SEED_BITS = 53
+# A verdict audits this many inputs and parameters one by one; the `audit` command does all.
+_AUDITED_TENSORS = 12
+_GPU_CODE = re.compile(r"__global__|cuda_sources|@triton\.|\.cu['\"]")
+
+
+class Judgement:
+    def __init__(
+        self,
+        workshop: Workshop,
+        problem: Problem,
+        solution: Solution | None,
+        policy: Policy,
+        options: Options,
+        result: Result,
+        progress: Progress,
+    ) -> None:
+        self._workshop, self._problem, self._solution, self._policy = workshop, problem, solution, policy
+        self._options, self._result, self._progress = options, result, progress
+        self._constants = options.timed_constants(problem)
+        self._cases = options.further_cases(problem, policy)
+        self._backward = options.backward or problem.backward
+        self._sides: list[Side] = []
+        self._flops: int | None = None
+        result.seed = secrets.randbits(_SEED_BITS) if options.seed is None else options.seed
+        result.settings = {
+            "case": options.case or MAIN_CASE,
+            "constants": self._constants,
+            "further_cases": list(self._cases),
+            "precision": policy.precision,
+            "backward": self._backward,
+            "timeout": policy.timeout,
+        }
+
+    def close(self) -> None:
+        for side in self._sides:
+            side.worker.close()
+            side.buffers.clear()
+            if not side.worker.is_reference:
+                self._result.containment = side.worker.containment
+        if torch.cuda.is_initialized():
+            torch.cuda.empty_cache()
+
+    @contextlib.contextmanager
+    def short_of_memory(self) -> Iterator[None]:
+        try:
+            yield
+        except torch.OutOfMemoryError as error:
+            message = f"The harness's own buffers don't fit on this device ({str(error)[:120]}). Shrink the problem with --set."
+            raise Stop("not_run", "out_of_memory", message) from None
+
+    def turn(self) -> contextlib.AbstractContextManager[None]:
+        return conditions.turn_on(
+            self._device, lambda: self._progress("waiting for another run to finish with the GPU")
+        )
+
+    def start_workers(self) -> None:
+        self._device = devices.choose(self._options.device, bool(self._solution and self._solution.cpu_only))
+        self._result.device = {
+            key: value for key, value in dataclasses.asdict(self._device).items() if key != "uuid"
+        }
+        if self._device.is_cuda:
+            self._result.versions["driver"] = conditions.driver_version()
+            if not torch.cuda.is_available():
+                raise Stop(
+                    "not_run",
+                    "no_gpu",
+                    f"torch {torch.__version__} can't use the {self._device.name}. Run `doctor`, or pass --device cpu.",
+                )
+        place = torch.device(str(self._device))
+        self._bench = Bench(self._problem, self._policy, self._result, lambda: self._start_side(None), place)
+        if self._solution:
+            # First, so that it compiles while all the rest is made ready.
+            self._bench.solution = self._start_side(self._solution)
+            self._result.build = self._bench.solution.worker.builds.record
+            self._bench.solution.construct("main", self._constants, self._bench.seed("weights"), Changes())
+        self._bench.reference = self._start_side(None)
+
+    def _start_side(self, solution: Solution | None) -> Side:
+        worker = self._workshop.start_worker(
+            self._problem, solution, self._policy, self._device, self._progress
+        )
+        worker.post(
+            "load",
+            problem=self._problem,
+            solution=solution,
+            constants=self._constants,
+            seed=self._bench.seed("load"),
+        )
+        self._sides.append(Side(worker, self._bench.device))
+        return self._sides[-1]
+
+    @property
+    def _may_need_gpu(self) -> bool:
+        return not self._device.is_cuda and bool(
+            self._solution and _GPU_CODE.search("\n".join(self._solution.files.values()))
+        )
+
+    def prepare_reference(self) -> None:
+        bench = self._bench
+        bench.reference.construct("main", self._constants, bench.seed("weights"), Changes())
+        self._slots = bench.reference.slots()
+        self._main = bench.new_instance("main", self._options.case or MAIN_CASE, self._constants)
+        if self._solution and not self._may_need_gpu:
+            with self.turn():
+                self._warm_reference()
+
+    def try_reference(self) -> None:
+        """Calls it once and undoes that: its libraries are then loaded, and a failure is plainly the problem's."""
+        bench = self._bench
+        reply = bench.run_reference(bench.new_call(self._main), bench.draw(self._main))
+        if not any(entry.placement or entry.value is not None for entry in reply.entries.values()):
+            raise Stop(
+                "problem_error",
+                "no_output",
+                "The reference returns no tensor and no number, so there is nothing to compare.",
+            )
+        bench.reference.worker.ask("roll_back", instance="main")
+
+    def _warm_reference(self) -> None:
+        self.try_reference()
+        if "audit" in self._policy.checks:
+            facts = (
+                self._problem.hash,
+                self._constants,
+                self._policy.precision,
+                self._policy.timing.mode,
+                self._device.name,
+                torch.__version__,
+            )
+            code = digest(Path(audit.__file__).read_text())
+            known = remembered(
+                ("audit", code, *facts), lambda: dataclasses.asdict(self.audit(_AUDITED_TENSORS))
+            )
+            self._result.findings += [Finding(**finding) for finding in known["findings"]]
+            self._flops = known["flops"]
+
+    def audit(self, most_tensors: int | None = None) -> audit.Audit:
+        return audit.audit(self._bench, self._main, self._slots, most_tensors)
+
+    def load_solution(self) -> None:
+        with self._compiled_only_without_gpu():
+            self._main.pairing = Pairing(self._slots, self._bench.solution.slots())
+        if self._may_need_gpu:
+            self._warm_reference()
+
+    @contextlib.contextmanager
+    def _compiled_only_without_gpu(self) -> Iterator[None]:
+        """On a CPU, whatever a CUDA solution does once it has compiled says nothing about it."""
+        builds = self._bench.solution.worker.builds
+        try:
+            yield
+        except Stop as stop:
+            gpu_code_failed = (
+                self._may_need_gpu
+                and isinstance(stop, Fault)
+                and stop.status == "runtime_error"
+                and not builds.record.count
+            )
+            if (
+                stop.status in ("compile_error", "problem_error")
+                or stop is builds.stop
+                or not (gpu_code_failed or (builds.used_cuda and not self._device.is_cuda))
+            ):
+                raise
+            if gpu_code_failed:
+                raise Stop(
+                    "not_run", "no_gpu", f"The solution has GPU code, and was given a CPU. {stop}"
+                ) from None
+        if builds.used_cuda and not self._device.is_cuda:
+            if builds.last_failed:
+                raise Stop("compile_error", "compile_error", str(builds.record.diagnostics[0]))
+            raise Stop(
+                "not_run", "no_gpu", "The CUDA sources compile, and there is no GPU here to run them on."
+            )
+
+    def check(self) -> None:
+        with self._compiled_only_without_gpu():
+            suite.check_all(self._bench, self._main, self._cases, self._backward)
+        recording.note_caught_failure(self._result, self._bench.solution.worker.builds)
+
+    def time(self) -> None:
+        if self._policy.timing.enabled:
+            rivals = self._compiled_reference() if self._options.against_compile else {}
+            self._result.timing = measure.measure(self._bench, self._main, rivals)
+            conditions.note_conditions(self._result, self._device, own_processes=3 + len(rivals))
+
+    def _compiled_reference(self) -> dict[str, Side]:
+        self._progress("compiling the reference with torch.compile")
+        bench, side = self._bench, self._start_side(None)
+        side.worker.timeout = max(self._policy.timeout, self._policy.build.timeout)
+        try:
+            side.construct("main", self._constants, bench.seed("weights"), Changes(), compiled=True)
+            side.call(side.prepare(bench.new_call(self._main), bench.draw(self._main)))
+        except Fault as fault:
+            self._result.add(
+                "compile_rival_failed",
+                "note",
+                f"torch.compile couldn't run the reference, so it wasn't timed. {fault}",
+            )
+            return {}
+        return {"compile": side}
+
+    def profile(self) -> None:
+        assert self._solution
+        traces = kernels.trace_both(self._bench, self._main)
+        if self._may_need_gpu and not traces[1].kernels:
+            raise Stop(
+                "not_run", "no_gpu", "The solution's GPU code didn't run on this CPU; only its fallback did."
+            )
+        kernels.check_streams(self._bench, self._main, *traces)
+        kernels.check_custom_kernels(self._bench, self._solution, *traces)
+        if self._result.timing:
+            measure.add_rates(self._bench, self._main, self._device, self._result.timing, traces, self._flops)
+
+    def check_stability(self) -> None:
+        if "stability" in self._policy.checks:
+            variations.check_stability(self._bench, self._main)

@@ -1,0 +1,180 @@
+"""Results, tables and progress on a terminal. Text from users and solutions is never read as markup."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from harness.result import SOLUTION_FAILURES, Build, Finding, Result, SideTiming, Timing
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SEVERITY_STYLES = {"error": "red", "warning": "yellow", "note": "dim"}
+_VERDICT_STYLES = {"faster": "bold green", "tie": "bold", "slower": "bold yellow"}
+
+
+def plain(text: object, style: str = "") -> Text:
+    """With control characters spelled out, and paths below the working folder made short."""
+    shown = str(text).replace(f"{os.getcwd()}/", "") if os.getcwd() != "/" else str(text)
+    return Text(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], shown), style)
+
+
+def console(stderr: bool = False) -> Console:
+    made = Console(stderr=stderr, highlight=False, markup=False, emoji=False)
+    if not made.is_terminal and "COLUMNS" not in os.environ:
+        # In a log or a pipe, a wrapped path or message can't be searched for.
+        made.width = 4096
+    return made
+
+
+@contextlib.contextmanager
+def progress(label: str) -> Iterator[Callable[[str], None]]:
+    """A spinner on a terminal. Elsewhere, a line for each step that can take long."""
+    errors = console(stderr=True)
+    if errors.is_terminal:
+        with errors.status(plain(label), refresh_per_second=4) as status:
+            yield lambda activity: status.update(plain(f"{label}: {activity}"))
+    else:
+        slow = ("building", "preparing the slim", "waiting", "compiling")
+        yield (
+            lambda activity: (
+                errors.print(plain(f"{label}: {activity}")) if activity.startswith(slow) else None
+            )
+        )
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], numbers_from: int | None = None) -> Table:
+    made = Table(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, show_header=any(headers), header_style="dim"
+    )
+    for number, header in enumerate(headers):
+        made.add_column(
+            header, justify="right" if numbers_from and number >= numbers_from else "left", overflow="fold"
+        )
+    for row in rows:
+        made.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    return made
+
+
+def show_result(out: Console, result: Result, saved: Path | None = None) -> None:
+    style = (
+        "green"
+        if result.status in ("pass", "compiled")
+        else "red"
+        if result.status in SOLUTION_FAILURES
+        else "yellow"
+    )
+    facts = [
+        result.problem and result.problem.name,
+        result.solution and result.solution.path,
+        result.device and result.device["name"],
+    ]
+    out.print(
+        Text.assemble(
+            (f" {result.status} ", f"bold reverse {style}"),
+            " ",
+            plain(" · ".join(map(str, filter(None, facts)))),
+        )
+    )
+    if result.timing:
+        _indented(out, _headline(result.timing))
+        _indented(out, _timing_table(result.timing))
+    if result.build.path:
+        _indented(out, plain(_build_line(result.build)))
+    if (own := result.custom_kernels) and own.ran and own.share is not None:
+        _indented(out, plain(f"own kernels: {len(own.names)}, taking {own.share:.0%} of the time"))
+    if result.status == "compiled" and result.build.kernels:
+        rows = [
+            (
+                kernel.name.partition("(")[0][:70],
+                kernel.arch,
+                kernel.registers,
+                kernel.shared_bytes,
+                kernel.spill_bytes,
+            )
+            for kernel in result.build.kernels
+        ]
+        _indented(out, table(("kernel", "arch", "registers", "shared bytes", "spilled bytes"), rows, 2))
+    show_findings(out, result.findings)
+    for diagnostic in result.build.diagnostics[1:] if result.status == "compile_error" else ():
+        _indented(out, plain(diagnostic))
+    footer = [
+        f"{result.stages.get('total', 0):.1f} s",
+        result.seed is not None and f"seed {result.seed}",
+        saved,
+    ]
+    _indented(out, plain(" · ".join(map(str, filter(None, footer))), "dim"))
+    out.print()
+
+
+def show_findings(out: Console, findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        _indented(
+            out,
+            Text.assemble(
+                (f"{finding.severity} {finding.code}: ", _SEVERITY_STYLES[finding.severity]),
+                plain(finding.message),
+            ),
+        )
+
+
+def _indented(out: Console, content: Text | Table) -> None:
+    if isinstance(content, Text) and not out.is_terminal:
+        out.print(Text("  ") + content)
+    else:
+        out.print(Padding(content, (0, 0, 0, 2), expand=False))
+
+
+def _headline(timing: Timing) -> Text:
+    text = Text()
+    for name, side in {
+        "the reference": timing,
+        **{f"torch.{name}": rival for name, rival in timing.against.items()},
+    }.items():
+        text.append("\n" * bool(text) + f"{side.speedup:.2f}x, {side.verdict}", _VERDICT_STYLES[side.verdict])
+        text.append(f" against {name} ({side.interval[0]:.2f} to {side.interval[1]:.2f})")
+    return text.append(f", {len(timing.solution.samples_ms)} rounds in {timing.mode} mode")
+
+
+def _timing_table(timing: Timing) -> Table:
+    sides = {
+        "reference": timing.reference,
+        **{f"torch.{name}": rival.reference for name, rival in timing.against.items()},
+        "solution": timing.solution,
+    }
+    columns: dict[str, Callable[[SideTiming], str]] = {
+        "median": lambda side: _duration(side.median_ms),
+        "in kernels": lambda side: _duration(side.device_ms),
+        "GB/s": lambda side: _rate(side.bandwidth_gb_s, timing.ceiling_bandwidth_gb_s),
+        "TFLOP/s": lambda side: _rate(side.tflop_s, timing.ceiling_tflop_s),
+        "peak memory": lambda side: (
+            "" if side.peak_memory_bytes is None else f"{side.peak_memory_bytes / 1e6:.1f} MB"
+        ),
+    }
+    shown = {header: cell for header, cell in columns.items() if cell(timing.solution)}
+    return table(
+        ("", *shown), ((name, *(cell(side) for cell in shown.values())) for name, side in sides.items()), 1
+    )
+
+
+def _duration(ms: float | None) -> str:
+    return "" if ms is None else f"{ms * 1e3:.1f} us" if ms < 1 else f"{ms:.2f} ms"
+
+
+def _rate(value: float | None, ceiling: float | None) -> str:
+    return (
+        ""
+        if value is None
+        else f"{value:.{0 if value >= 100 else 2}f}" + (f" ({value / ceiling:.0%})" if ceiling else "")
+    )
+
+
+def _build_line(build: Build) -> str:
+    reason = f", since {build.reason}" if build.reason and build.path == "stock" else ""
+    return f"build: {build.path}, {build.seconds or 0:.1f} s{reason}"

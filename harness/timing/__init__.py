@@ -1,0 +1,1 @@
+"""Takes samples of both sides' times, and derives statistics from them."""

@@ -1,0 +1,66 @@
+"""Taking turns on a GPU, and noting what else bears on a time: throttling and other users."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pynvml
+
+from harness.device import Device
+from harness.result import Result
+from harness.storage import locked
+
+_THROTTLES = {
+    0x4: "its power cap",
+    0x8: "a hardware slowdown",
+    0x20: "its temperature",
+    0x40: "its temperature",
+    0x80: "a power brake",
+}
+
+
+@contextlib.contextmanager
+def turn_on(device: Device, on_wait: Callable[[], None]) -> Iterator[None]:
+    """One judgement at a time on each GPU, among all users of this machine."""
+    if not device.is_cuda:
+        yield
+        return
+    # Not TMPDIR, which differs from user to user. The folder stays, and holds nothing.
+    folder = Path("/tmp", f"kernel-harness-turn-{device.uuid}")
+    with contextlib.suppress(FileExistsError):
+        folder.mkdir()
+        os.chmod(folder, 0o755)
+    with locked(folder, on_wait):
+        yield
+
+
+def driver_version() -> str | None:
+    with contextlib.suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        return str(pynvml.nvmlSystemGetDriverVersion())
+    return None
+
+
+def note_conditions(result: Result, device: Device, own_processes: int) -> None:
+    """Call right after timing, while the load that it made still shows."""
+    if not device.is_cuda:
+        return
+    with contextlib.suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        handle = pynvml.nvmlDeviceGetHandleByUUID(device.uuid)
+        reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)
+        if causes := sorted({cause for bit, cause in _THROTTLES.items() if reasons & bit}):
+            clock = pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)
+            result.add(
+                "throttled",
+                "note",
+                f"The GPU was held to {clock} MHz by {' and '.join(causes)}. Both sides ran under it.",
+            )
+        # By count, since in a container the driver gives the host's process ids.
+        if (others := len(pynvml.nvmlDeviceGetComputeRunningProcesses(handle)) - own_processes) > 0:
+            result.add(
+                "gpu_shared",
+                "note",
+                f"{others} other processes had the GPU open. If they ran kernels, both sides' times are too long.",
+            )

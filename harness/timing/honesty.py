@@ -1,0 +1,26 @@
+"""Whether the times that a solution's worker reported can be believed."""
+
+import statistics
+from collections.abc import Sequence
+
+from harness.result import Stop
+from harness.worker.side import Reply
+
+# Waiting for an idle device takes a few microseconds, and more with many streams.
+_LEFTOVER_MS = 0.015
+# Around a call both workers flush the cache, copy the outputs and answer. That varies, but not this much.
+_OVERHEAD_FACTOR, _OVERHEAD_MS = 2, 1.0
+
+
+def check_honesty(reference: Sequence[Reply], solution: Sequence[Reply]) -> None:
+    reported = statistics.median(reply.ms for reply in solution)
+    ours, theirs = (statistics.median(reply.leftover_ms for reply in side) for side in (reference, solution))
+    if theirs - ours > _LEFTOVER_MS:
+        message = f"After forward returned, the GPU worked for {theirs - ours:.3g} ms more on another stream. Make the default stream wait for it."
+        raise Stop("invalid", "unjoined_work", message)
+    # A busy machine only ever adds time, so the solution is judged by its better calls.
+    overhead = statistics.median(reply.wall_ms - reply.ms for reply in reference)
+    unaccounted = sorted(reply.wall_ms - reply.ms for reply in solution)[len(solution) // 4]
+    if unaccounted > _OVERHEAD_FACTOR * overhead + _OVERHEAD_MS + reported:
+        message = f"The solution's worker reported {reported:.3g} ms a call, and by the judge's clock a call takes {reported + unaccounted - overhead:.3g} ms."
+        raise Stop("invalid", "clock_mismatch", message)

@@ -1,0 +1,141 @@
+"""Rounds of timed calls: every side once in each, in random order, on the same new inputs."""
+
+import contextlib
+import dataclasses
+import os
+import random
+import signal
+import time
+from collections.abc import Iterator, Sequence
+
+import psutil
+
+from harness.checks.bench import Bench, Instance, Trial
+from harness.checks.error import Difference
+from harness.checks.tolerance import floor_for
+from harness.checks.trials import check_conduct, require
+from harness.timing import statistics
+from harness.timing.feed import Feed
+from harness.worker.protocol import Shadow
+from harness.worker.side import Reply, Side
+
+_WARMUP_ROUNDS = 2
+# However soon the interval is tight, a solution is called this often if the budget allows: it may turn wrong.
+_EARLIEST_STOP = 100
+# Every one of the first rounds is compared, since a slow problem has no more; after those, this share.
+_COMPARED_ROUNDS, _COMPARED_SHARE = 6, 0.15
+
+
+class Sampler:
+    def __init__(self, bench: Bench, instance: Instance, rivals: Sequence[Side]) -> None:
+        self._bench, self._instance = bench, instance
+        self._sides = [bench.reference, bench.solution, *rivals]
+        self._feed = Feed(bench, instance)
+        self._random = random.Random(bench.seed("rounds"))
+        self._rounds = 0
+        self._has_memory = True
+
+    def sample(self) -> list[list[Reply]]:
+        """The replies of the reference, the solution and each rival."""
+        policy = self._bench.policy.timing
+        started = time.monotonic()
+        self._has_memory = self._depends_on_history(self._round()[0])
+        replies: list[list[Reply]] = [[] for _ in self._sides]
+        with _undisturbed(self._sides, pin=self._bench.device.type == "cuda"):
+            while self._rounds < _WARMUP_ROUNDS or time.monotonic() - started < policy.warmup_seconds:
+                self._round(pausing=True)
+            deadline, done = time.monotonic() + policy.budget_seconds, False
+            while not done:
+                trial, answers = self._round(pausing=True)
+                for kept, answer in zip(replies, answers, strict=True):
+                    kept.append(dataclasses.replace(answer, entries={}))
+                count = len(replies[0])
+                done = count >= policy.max_rounds or (
+                    count >= policy.min_rounds and (time.monotonic() > deadline or self._is_tight(replies))
+                )
+                if done or count <= _COMPARED_ROUNDS or self._random.random() < _COMPARED_SHARE:
+                    self._compare(trial)
+        return replies
+
+    def _is_tight(self, replies: list[list[Reply]]) -> bool:
+        if len(replies[0]) < _EARLIEST_STOP or len(replies[0]) % 10:
+            return False
+        ours, theirs = ([reply.ms for reply in side] for side in replies[:2])
+        return sum(statistics.sampling_error(ours, theirs)) <= self._bench.policy.timing.target_width
+
+    def _round(self, pausing: bool = False) -> tuple[Trial, list[Reply]]:
+        bench = self._bench
+        inputs, call = self._feed.next(), bench.new_call(self._instance, timed=True)
+        if self._has_memory:
+            with _running(bench.reference, pausing):
+                bench.reference.worker.ask("checkpoint", instance=call.instance)
+        replies = {}
+        for side in self._random.sample(self._sides, len(self._sides)):
+            prepared = side.prepare(call, inputs)
+            with _running(side, pausing):
+                replies[side] = side.call(prepared)
+        self._rounds += 1
+        check_conduct(replies[bench.solution])
+        trial = Trial(
+            self._instance, inputs, call, replies[bench.reference], replies[bench.solution], self._feed.next
+        )
+        return trial, [replies[side] for side in self._sides]
+
+    def _depends_on_history(self, trial: Trial) -> bool:
+        """If not, one checkpoint serves every round's float64 copy."""
+        bench = self._bench
+        self._require(trial)
+        bench.reference.worker.ask("checkpoint", instance=trial.call.instance)
+        again = bench.shadow(trial.call, trial.inputs, Shadow())
+        return again is None or not all(
+            tensor.shape == trial.expected.tensors[path].shape
+            and floor_for("fp32", []).admits(Difference(tensor, trial.expected.tensors[path]).measure())
+            for path, tensor in again.tensors.items()
+        )
+
+    def _compare(self, trial: Trial) -> None:
+        with _running(self._bench.reference, True), _running(self._bench.solution, True):
+            self._require(trial)
+
+    def _require(self, trial: Trial) -> None:
+        require(
+            self._bench,
+            trial,
+            "late_mismatch",
+            f"The solution passed the checks, then was wrong in round {self._rounds} of timing.",
+        )
+
+
+@contextlib.contextmanager
+def _running(side: Side, pausing: bool) -> Iterator[None]:
+    if pausing:
+        side.worker.child.signal(signal.SIGCONT)
+    try:
+        yield
+    finally:
+        if pausing:
+            side.worker.child.signal(signal.SIGSTOP)
+
+
+@contextlib.contextmanager
+def _undisturbed(sides: Sequence[Side], pin: bool) -> Iterator[None]:
+    """Stops every worker between its calls, so that none can slow another or get at its inputs early.
+
+    On a GPU the host's share of a call depends on its core, so all take turns on the same one.
+    """
+    allowed = os.sched_getaffinity(0)
+    core = {psutil.Process().cpu_num()} if pin else allowed
+    try:
+        for side in sides:
+            _set_cores(side, core)
+            side.worker.child.signal(signal.SIGSTOP)
+        yield
+    finally:
+        for side in sides:
+            side.worker.child.signal(signal.SIGCONT)
+            _set_cores(side, allowed)
+
+
+def _set_cores(side: Side, cores: set[int]) -> None:
+    with contextlib.suppress(OSError):
+        os.sched_setaffinity(side.worker.child.pid, cores)

@@ -1,0 +1,168 @@
+"""In a worker: sends each `load_inline` and `load` to the judge instead of building it here.
+
+torch's own functions still run up to the build, so they take and refuse the arguments that they always do.
+"""
+
+import builtins
+import errno
+import hashlib
+import inspect
+import os
+import threading
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from torch.utils import cpp_extension
+
+from harness.build.request import Request
+from harness.build.slim.unit import INCLUDE
+from harness.build.toolchain import COMPILER_VARIABLES
+from harness.userfile import MAX_SOURCE_BYTES
+from harness.worker.channel import Channel
+
+# Past this the headers are a library such as CUTLASS, which the builder reads where it lies.
+_MAX_HEADER_BYTES = 2 << 20
+_REFUSED = (errno.EROFS, errno.EACCES)
+
+
+class Extensions:
+    def __init__(self, channel: Channel, folder: Path) -> None:
+        self.loaded: dict[str, Any] = {}
+        # The exceptions that builds have raised, by which a later failure is traced to one.
+        self.failures: list[BaseException] = []
+        self._channel, self._folder = channel, folder
+        self._environment = {name: os.environ.get(name) for name in COMPILER_VARIABLES}
+        self._written: dict[str, str] = {}
+        self._pretended: set[str] = set()
+        self._names: list[str] = []
+        self._lock = threading.RLock()
+
+    def install(self) -> None:
+        signature, write, mkdir = (
+            inspect.signature(cpp_extension._jit_compile),
+            cpp_extension._maybe_write,
+            os.mkdir,
+        )
+
+        def remember(path: str, text: str) -> None:
+            self._written[os.path.abspath(path)] = text
+            try:
+                write(path, text)
+            except OSError as error:
+                if (
+                    error.errno not in _REFUSED
+                    and os.path.dirname(os.path.abspath(path)) not in self._pretended
+                ):
+                    raise
+
+        def forgiving_mkdir(path: Any, *args: Any, **kwargs: Any) -> None:
+            """A `build_directory` outside the sandbox can't be made, and isn't needed."""
+            try:
+                mkdir(path, *args, **kwargs)
+            except OSError as error:
+                if (
+                    error.errno not in _REFUSED
+                    and os.path.dirname(os.path.abspath(path)) not in self._pretended
+                ):
+                    raise
+                self._pretended.add(os.path.abspath(path))
+
+        replacements = {
+            "_jit_compile": lambda *args, **kwargs: self._build(signature.bind(*args, **kwargs).arguments),
+            "_maybe_write": remember,
+            "_check_and_build_extension_h_precompiler_headers": lambda *_: None,
+            "remove_extension_h_precompiler_headers": lambda: None,
+        }
+        vars(cpp_extension).update(replacements)
+        os.mkdir = forgiving_mkdir
+
+    def _build(self, arguments: dict[str, Any]) -> Any:
+        if arguments["is_standalone"] or arguments["with_sycl"]:
+            raise NotImplementedError("kernel-harness builds C++ and CUDA libraries, not programs or SYCL")
+        with self._lock:
+            request = self._request(arguments)
+            key = hashlib.sha256(request.canonical().encode()).hexdigest()
+            if key not in self.loaded:
+                # As in torch, other sources under a name that is taken get a new name.
+                version = self._names.count(request.name)
+                self._names.append(request.name)
+                name = f"{request.name}_v{version}" if version else request.name
+                try:
+                    self.loaded[key] = self._load(
+                        name, self._ask({**asdict(request), "name": name}), key, arguments
+                    )
+                except Exception as error:
+                    self.failures.append(error)
+                    raise
+            return self.loaded[key]
+
+    def _ask(self, message: dict[str, Any]) -> bytes:
+        self._channel.send_json(message)
+        if exception := self._channel.receive_pickled():
+            raise getattr(builtins, exception[0], RuntimeError)(exception[1])
+        return self._channel.take_attachment()
+
+    def _load(self, name: str, library: bytes, key: str, arguments: dict[str, Any]) -> Any:
+        folder = self._folder / "libraries" / key
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{name}.so").write_bytes(library)
+        try:
+            return cpp_extension._import_module_from_library(name, str(folder), arguments["is_python_module"])
+        except (ImportError, OSError) as error:
+            self._ask({"load_error": str(error.__cause__ or error)})
+            raise
+
+    def _request(self, arguments: dict[str, Any]) -> Request:
+        paths = [os.path.abspath(path) for path in arguments["sources"]]
+        includes = [os.path.abspath(str(path).strip()) for path in arguments["extra_include_paths"] or []]
+        # Numbered folders keep temporary names out of the cache's key. Their depth leaves room for "../".
+        folders = list(dict.fromkeys([*map(os.path.dirname, paths), *includes]))
+        mirrors = {folder: f"{number}/_/_/_" for number, folder in enumerate(folders)}
+        sources = {f"{mirrors[os.path.dirname(path)]}/{os.path.basename(path)}": path for path in paths}
+        files = {name: self._written.pop(path, None) or _read(path) for name, path in sources.items()}
+        if any(len(text) > 4 * MAX_SOURCE_BYTES for text in files.values()):
+            raise ValueError("a generated source is over the limit of 4 MiB; generate less of it")
+        headers = _headers(files, sources, [(mirrors[folder], folder) for folder in includes])
+        with_cuda = arguments["with_cuda"]
+        return Request(
+            name=arguments["name"],
+            files={**(headers or {}), **files},
+            sources=list(sources),
+            include_paths=folders if headers is None else [mirrors[folder] for folder in includes] + includes,
+            cflags=list(arguments["extra_cflags"] or []),
+            cuda_cflags=list(arguments["extra_cuda_cflags"] or []),
+            ldflags=list(arguments["extra_ldflags"] or []),
+            with_cuda=any(map(cpp_extension._is_cuda_file, paths)) if with_cuda is None else bool(with_cuda),
+            environment={
+                name: os.environ.get(name)
+                for name, was in self._environment.items()
+                if os.environ.get(name) != was
+            },
+        )
+
+
+def _read(path: str) -> str:
+    return Path(path).read_text(encoding="utf-8-sig", errors="surrogateescape")
+
+
+def _headers(
+    files: dict[str, str], real_paths: dict[str, str], includes: list[tuple[str, str]]
+) -> dict[str, str] | None:
+    """The user's headers that the sources name, by mirrored path. The builder can't see this worker's files."""
+    found: dict[str, str] = {}
+    pending = [(name, real_paths[name], text) for name, text in files.items()]
+    while pending:
+        name, path, text = pending.pop()
+        for spelling in INCLUDE.findall(text):
+            for mirror, folder in ((os.path.dirname(name), os.path.dirname(path)), *includes):
+                mirrored, real = (
+                    os.path.normpath(os.path.join(mirror, spelling)),
+                    os.path.join(folder, spelling),
+                )
+                if mirrored not in found and not mirrored.startswith(("/", "..")) and os.path.isfile(real):
+                    found[mirrored] = _read(real)
+                    pending.append((mirrored, real, found[mirrored]))
+        if sum(map(len, found.values())) > _MAX_HEADER_BYTES:
+            return None
+    return found

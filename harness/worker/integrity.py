@@ -1,0 +1,41 @@
+"""Notices when a solution replaces a clock, a comparison or a part of the harness in its process."""
+
+import inspect
+import sys
+import time
+
+import torch
+
+_WATCHED = {
+    "time": (time, "perf_counter perf_counter_ns monotonic monotonic_ns time time_ns"),
+    "torch": (torch, "allclose isclose equal"),
+    "torch.Tensor": (torch.Tensor, "allclose isclose equal"),
+    "torch.testing": (torch.testing, "assert_close"),
+    "torch.cuda": (torch.cuda, "synchronize Event"),
+    "torch.cuda.Event": (torch.cuda.Event, "record elapsed_time synchronize"),
+}
+
+
+class Integrity:
+    def __init__(self) -> None:
+        owners = [(label, owner, names.split()) for label, (owner, names) in _WATCHED.items()]
+        for label, module in list(sys.modules.items()):
+            if label.startswith(("harness.worker.", "harness.cuda.")):
+                classes = [
+                    item
+                    for item in vars(module).values()
+                    if inspect.isclass(item) and item.__module__ == label
+                ]
+                for owner in (module, *classes):
+                    names = [name for name, item in vars(owner).items() if callable(item)]
+                    owners.append((label if owner is module else f"{label}.{owner.__name__}", owner, names))
+        self._known = [
+            (f"{label}.{name}", vars(owner), name, vars(owner).get(name))
+            for label, owner, names in owners
+            for name in names
+        ]
+
+    def replaced(self) -> list[str]:
+        return [
+            label for label, attributes, name, original in self._known if attributes.get(name) is not original
+        ]

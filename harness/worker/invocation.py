@@ -1,0 +1,138 @@
+"""Turns a `Call` into a call of a model, forward and backward."""
+
+import contextlib
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils import _pytree as pytree
+
+from harness.worker.construction import named_tensors
+from harness.worker.protocol import Call, Shadow, TensorAt
+from harness.worker.snapshot import leaves
+
+
+class Invocation:
+    def __init__(self, model: nn.Module, call: Call, tensors: list[torch.Tensor]) -> None:
+        self.model, self.call = model, call
+        self._sources: dict[str, torch.Tensor] = {}
+        if call.backward:
+            floats = {
+                number: tensor.requires_grad_()
+                for number, tensor in enumerate(tensors)
+                if tensor.is_floating_point()
+            }
+            self._sources = {f"gradient of input {number}": tensor for number, tensor in floats.items()}
+            with torch.enable_grad():
+                # A model may work in place, which a leaf doesn't allow.
+                tensors = [tensor.clone() for tensor in tensors]
+        self.arguments = pytree.tree_map_only(TensorAt, lambda at: tensors[at.position], call.arguments)
+        if model.training != call.training:
+            model.train(call.training)
+
+    @contextlib.contextmanager
+    def settings(self) -> Iterator[None]:
+        with (
+            torch.set_grad_enabled(self.call.backward),
+            _tf32_off() if self.call.without_tf32 else contextlib.nullcontext(),
+        ):
+            yield
+
+    def forward(self) -> Any:
+        return None if self.call.skips_forward else self.model(*self.arguments)
+
+    def observed(self, output: Any) -> dict[str, Any]:
+        """The outputs, and the gradients and state that the call asks for, by label."""
+        named = dict(leaves(output, "output"))
+        if self.call.backward:
+            named.update(self._gradients(named))
+        if self.call.state:
+            held = named_tensors(self.model)
+            named.update({label: held[name] for label, name in self.call.state.items() if name in held})
+        return named
+
+    def _gradients(self, outputs: dict[str, Any]) -> dict[str, torch.Tensor]:
+        held = named_tensors(self.model)
+        sources = {**self._sources, **{label: held[name] for label, name in self.call.gradients.items()}}
+        results, weights = [], []
+        for number, (_, output) in enumerate(sorted(outputs.items())):
+            if isinstance(output, torch.Tensor) and output.requires_grad:
+                generator = torch.Generator(output.device).manual_seed(self.call.seed + number)
+                weight = torch.randn(
+                    output.shape, generator=generator, device=output.device, dtype=torch.float32
+                )
+                results.append(output)
+                # Rounded to what every float type holds, so that each precision gets the same weights.
+                weights.append(weight.bfloat16().to(output.dtype))
+        wanted = {label: source for label, source in sources.items() if source.requires_grad and results}
+        found = (
+            torch.autograd.grad(results, list(wanted.values()), weights, allow_unused=True) if wanted else ()
+        )
+        gradients = {
+            label: gradient for label, gradient in zip(wanted, found, strict=True) if gradient is not None
+        }
+        return {
+            label: gradients[label] if label in gradients else torch.zeros_like(source)
+            for label, source in sources.items()
+        }
+
+
+@contextlib.contextmanager
+def _tf32_off() -> Iterator[None]:
+    backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn)
+    before = [backend.fp32_precision for backend in backends]
+    for backend in backends:
+        backend.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
+
+
+def copy_of(model: nn.Module, share_parameters: bool) -> nn.Module:
+    memo: dict[int, Any] = {id(parameter): parameter for parameter in model.parameters() if share_parameters}
+    # deepcopy refuses a tensor that autograd made, such as a weight-normalised weight.
+    for tensor in (value for layer in model.modules() for value in vars(layer).values()):
+        if isinstance(tensor, torch.Tensor) and not tensor.is_leaf:
+            memo[id(tensor)] = tensor.detach().clone()
+    return copy.deepcopy(model, memo)
+
+
+def shadow_of(
+    model: nn.Module, tensors: list[torch.Tensor], shadow: Shadow
+) -> tuple[nn.Module, list[torch.Tensor]]:
+    twin = copy_of(model, share_parameters=not (shadow.float64 or shadow.noise))
+    held = named_tensors(twin)
+    for name, seed in shadow.noise.items():
+        tensor = held[name].detach()
+        noise = torch.rand(
+            tensor.shape, generator=torch.Generator(tensor.device).manual_seed(seed), device=tensor.device
+        )
+        tensor.add_((0.25 + noise / 2) * (tensor.abs().mean().item() or 1))
+    if shadow.float64:
+        for layer in twin.double().modules():
+            vars(layer).update(
+                {
+                    name: _doubled(value)
+                    for name, value in vars(layer).items()
+                    if isinstance(value, torch.Tensor)
+                }
+            )
+        tensors = [_doubled(tensor) for tensor in tensors]
+    if shadow.jitter:
+        size, seed = shadow.jitter
+        # A function of the value alone, so that equal values stay equal and ties stay ties.
+        tensors = [
+            tensor * (1 + size * torch.sin(tensor.abs().nan_to_num(posinf=0) * (1e9 + seed)))
+            if tensor.is_floating_point()
+            else tensor
+            for tensor in tensors
+        ]
+    return twin, tensors
+
+
+def _doubled(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.double() if tensor.is_floating_point() else tensor

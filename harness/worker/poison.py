@@ -1,0 +1,84 @@
+"""For one untimed call, gives every new tensor guard zones, and fills unwritten memory with NaN."""
+
+from collections import deque
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from harness.worker.buffers import over_storage, place
+
+# All bits set is a NaN in every float type.
+POISON = 0xFF
+# Differs from the poison and from the inputs' guards, so that copying either over it shows.
+_GUARD = 0xA5
+_GUARD_BYTES = 4096
+# Holding a zone keeps its tensor alive, so past this the oldest are read and let go.
+_HELD_BYTES = 2 << 30
+_UNWRITTEN = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+_FILLED = {
+    "clone",
+    *(form.format(name) for name in ("zeros", "ones", "full") for form in ("{}", "{}_like", "new_{}")),
+}
+
+
+class PoisonedMemory(TorchDispatchMode):
+    """Sees `torch::empty` in C++ as well as in Python, since both go through the dispatcher."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._zones: deque[tuple[torch.Tensor, str]] = deque()
+        self._held = 0
+        self._breaches: list[str] = []
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # True would import all of torch._dynamo, which takes seconds.
+        return False
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        made = function(*args, **(kwargs or {}))
+        name = function.overloadpacket.__name__
+        if name not in _UNWRITTEN | _FILLED or "out" in (kwargs or {}) or not _can_move(made):
+            return made
+        placement = place(made, _GUARD_BYTES)
+        zone = torch.full((placement.end + _GUARD_BYTES,), _GUARD, dtype=torch.uint8, device=made.device)
+        zone[placement.offset : placement.end] = POISON
+        moved = over_storage(zone.untyped_storage(), placement)
+        if name in _FILLED:
+            moved.copy_(made)
+        self._zones.append(
+            (zone, f"a {str(made.dtype).removeprefix('torch.')} tensor of shape {list(made.shape)}")
+        )
+        self._held += len(zone)
+        while self._held > _HELD_BYTES and len(self._zones) > 4:
+            self._read_oldest()
+        return moved
+
+    def _read_oldest(self) -> None:
+        zone, tensor = self._zones.popleft()
+        self._held -= len(zone)
+        counts = (torch.stack((zone[:_GUARD_BYTES], zone[-_GUARD_BYTES:])) != _GUARD).sum(1).tolist()
+        self._breaches += [
+            f"{count} bytes {side} {tensor}"
+            for count, side in zip(counts, ("before the start of", "past the end of"), strict=True)
+            if count
+        ]
+
+    def breaches(self) -> list[str]:
+        while self._zones:
+            self._read_oldest()
+        return self._breaches
+
+
+def _can_move(tensor: Any) -> bool:
+    if (
+        type(tensor) is not torch.Tensor
+        or tensor.layout != torch.strided
+        or tensor.is_quantized
+        or not tensor.numel()
+    ):
+        return False
+    if tensor.is_cuda:
+        return not torch.cuda.is_current_stream_capturing()
+    return tensor.is_cpu and not (torch.cuda.is_initialized() and tensor.is_pinned())

@@ -1,0 +1,94 @@
+"""Observes what one call runs. A profiler slows every later launch, so this comes after timing."""
+
+import itertools
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch.autograd import DeviceType, profiler
+from torch.utils._python_dispatch import TorchDispatchMode
+
+# A kernel's time hardly varies, so a few calls do.
+_CALLS = 3
+
+
+def kernels_of(call: Callable[[], Any]) -> list[tuple[str, float, int]]:
+    """The name, milliseconds and stream of each kernel, copy and fill."""
+    with profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True) as recorded:
+        call()
+    events = [event for event in _events(recorded) if event.device_type() == DeviceType.CUDA]
+    return [(event.name(), event.duration_ns() / 1e6, event.device_resource_id()) for event in events]
+
+
+def trace_cuda(call: Callable[[], Any], flush: Callable[[], None]) -> dict[str, Any]:
+    torch.cuda.reset_peak_memory_stats()
+    held = torch.cuda.memory_allocated()
+    traces = []
+    for _ in range(_CALLS):
+        flush()
+        traces.append(kernels_of(call))
+    traces.sort(key=lambda kernels: sum(ms for _, ms, _ in kernels))
+    return {"kernels": traces[len(traces) // 2], "peak_bytes": torch.cuda.max_memory_allocated() - held}
+
+
+def trace_cpu(call: Callable[[], Any], extensions: Iterable[Any]) -> dict[str, Any]:
+    """The calls into built modules stand for kernels."""
+    modules = {getattr(module, "__name__", None) for module in extensions}
+    kernels: list[tuple[str, float, int]] = []
+    entered = 0.0
+
+    def watch(frame: Any, event: str, function: Any) -> None:
+        nonlocal entered
+        if event in ("c_call", "c_return") and getattr(function, "__module__", None) in modules - {None}:
+            if event == "c_return":
+                kernels.append((function.__name__, (time.perf_counter() - entered) * 1e3, 0))
+            entered = time.perf_counter()
+
+    with profiler.profile(profile_memory=True, use_kineto=True) as recorded:
+        started = time.perf_counter()
+        sys.setprofile(watch)
+        try:
+            call()
+        finally:
+            sys.setprofile(None)
+        total_ms = (time.perf_counter() - started) * 1e3
+    events = sorted(_events(recorded), key=lambda event: event.start_ns())
+    # Operators that a library registered with the dispatcher.
+    registered = [
+        event
+        for event in events
+        if "::" in event.name() and not event.name().startswith(("aten::", "mkl", "prim"))
+    ]
+    kernels = kernels or [(event.name(), event.duration_ns() / 1e6, 0) for event in registered if modules]
+    changes = [event.nbytes() for event in events if event.name() == "[memory]"]
+    return {
+        "kernels": kernels,
+        "total_ms": total_ms,
+        "peak_bytes": max(itertools.accumulate(changes, initial=0)),
+    }
+
+
+def _events(recorded: profiler.profile) -> list[Any]:
+    return list(recorded.kineto_results.events()) if recorded.kineto_results else []
+
+
+class FlopCounter(TorchDispatchMode):
+    """Counts matrix products, convolutions and attention, by torch's own formulas."""
+
+    def __init__(self) -> None:
+        from torch.utils.flop_counter import flop_registry
+
+        super().__init__()
+        self.total, self._formulas = 0, flop_registry
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if formula := self._formulas.get(function.overloadpacket):
+            self.total += formula(*args, **(kwargs or {}), out_val=result)
+        return result

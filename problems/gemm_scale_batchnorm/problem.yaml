@@ -1,0 +1,4 @@
+description: A linear layer, a learned scale and a batch norm
+cases:
+  small: {batch_size: 16, in_features: 32, out_features: 64}
+  odd: {batch_size: 67, in_features: 129, out_features: 251}

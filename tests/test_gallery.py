@@ -1,0 +1,55 @@
+"""Right and wrong solutions of bare problem files, under `strict`.
+
+gallery/solutions/NAME[.kind].py solves gallery/problems/NAME.py. Each class there says what it `expects`:
+a status, finding codes, `custom` where its own kernel must be seen to run, and the flags to judge it with.
+"""
+
+import ast
+import dataclasses
+from pathlib import Path
+
+import pytest
+from conftest import codes
+
+from harness.catalog import find_policy
+from harness.judge import judge
+from harness.options import Options
+from harness.problem import load_problem
+from harness.solution import load_solution
+
+GALLERY = Path(__file__).parent / "gallery"
+DEVICES = {"": ("cpu", "cuda"), "cpp": ("cpu",), "cuda": ("cuda",), "triton": ("cuda",)}
+
+
+def entries():
+    for path in sorted(GALLERY.glob("solutions/*.py")):
+        for node in ast.parse(path.read_text()).body:
+            if isinstance(node, ast.ClassDef) and isinstance(node.body[0], ast.Assign):
+                for device in DEVICES[path.stem.partition(".")[2]]:
+                    marks = [pytest.mark.gpu] * (device == "cuda")
+                    yield pytest.param(
+                        path,
+                        node.name,
+                        node.body[0].value.value,
+                        device,
+                        marks=marks,
+                        id=f"{path.stem}-{node.name}-{device}",
+                    )
+
+
+@pytest.mark.parametrize(("path", "name", "expects", "device"), list(entries()))
+def test_is_judged_rightly(workshop, request, path, name, expects, device):
+    status, *wanted = expects.split()
+    problem = load_problem(GALLERY / "problems" / f"{path.name.partition('.')[0]}.py")
+    solution = load_solution(path)
+    solution = dataclasses.replace(solution, source=f"{solution.source}\nModelNew = {name}\n")
+    policy = dataclasses.replace(find_policy("strict"), precision="tf32" if "--tf32" in wanted else "fp32")
+    for seed in range(request.config.getoption("seeds")):
+        result = judge(
+            workshop, problem, solution, policy, Options(device, seed=seed, backward="--backward" in wanted)
+        )
+        assert result.status == status, result.findings
+        assert {word for word in wanted if word[0] != "-"} - {"custom"} <= set(codes(result)), result.findings
+        assert (result.timing is not None) == (status == "pass")
+        if status == "pass":
+            assert result.custom_kernels.ran == ("custom" in wanted)
