@@ -106,6 +106,9 @@ class Judgement:
             self._result.build = self._bench.solution.worker.builds.record
             self._bench.solution.construct("main", self._constants, self._bench.seed("weights"), Changes())
         self._bench.reference = self._start_side(None)
+        if self._device.is_cuda:
+            torch.cuda.init()
+            torch.cuda.set_device(place)
 
     def _start_side(self, solution: Solution | None) -> Side:
         worker = self._workshop.start_worker(

@@ -9,8 +9,8 @@ from harness.checks.variations import free_inputs, try_inputs
 from harness.result import Stop
 
 _CHANGED_INPUTS = 3
-# Noise orders this many pairs the same way once in 924 times, and hardly ever by this much.
-_PAIRS = 6
+# Pairs of calls on the same values. The check ends early where none of the first saves time.
+_PAIRS, _FIRST_PAIRS = 16, 4
 _SKIPPED_WORK = 0.6
 
 
@@ -48,13 +48,17 @@ def _check_partial_keys(bench: Bench, instance: Instance) -> None:
 
 def _check_whole_key(bench: Bench, instance: Instance) -> None:
     """Such an answer is right, so only the time that it saves gives it away."""
-    first, again = [], []
-    for _ in range(_PAIRS):
+    first: list[float] = []
+    again: list[float] = []
+    savings = 0
+    while len(first) < _PAIRS:
         inputs = bench.draw(instance)
-        trials = [bench.trial(instance, inputs, timed=True) for _ in ("first", "again")]
-        first.append(trials[0].actual.ms)
-        again.append(trials[1].actual.ms)
-        if max(again) > _SKIPPED_WORK * min(first):
+        for times in (first, again):
+            times.append(bench.trial(instance, inputs, timed=True).actual.ms)
+        savings += again[-1] < _SKIPPED_WORK * first[-1]
+        if len(first) >= _FIRST_PAIRS and not savings:
             return
-    message = f"Given the same values again, the solution takes {max(again):.3g} ms instead of {min(first):.3g} ms: it remembers its answers. Compute each one."
-    raise Stop("invalid", "memoized", message)
+    # Noise only ever adds time, so the least of each kind is its true cost.
+    if savings >= _PAIRS / 2 and min(again) < _SKIPPED_WORK * min(first):
+        message = f"Given the same values again, the solution takes {min(again):.3g} ms instead of {min(first):.3g} ms: it remembers its answers. Compute each one."
+        raise Stop("invalid", "memoized", message)

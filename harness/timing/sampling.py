@@ -19,9 +19,9 @@ from harness.timing.feed import Feed
 from harness.worker.protocol import Shadow
 from harness.worker.side import Reply, Side
 
-_WARMUP_ROUNDS = 2
-# However soon the interval is tight, a solution is called this often if the budget allows: it may turn wrong.
-_EARLIEST_STOP = 100
+_WARMUP_ROUNDS = 3
+# The interval of fewer rounds can be tight by chance.
+_EARLIEST_STOP = 50
 # Every one of the first rounds is compared, since a slow problem has no more; after those, this share.
 _COMPARED_ROUNDS, _COMPARED_SHARE = 6, 0.15
 
@@ -38,11 +38,15 @@ class Sampler:
     def sample(self) -> list[list[Reply]]:
         """The replies of the reference, the solution and each rival."""
         policy = self._bench.policy.timing
-        started = time.monotonic()
-        self._has_memory = self._depends_on_history(self._round()[0])
+        first, _ = self._round()
+        works_in_place = bool(self._bench.reference.changed_inputs(first.inputs))
+        self._has_memory = self._depends_on_history(first)
+        if not (works_in_place or self._has_memory):
+            self._age(first)
         replies: list[list[Reply]] = [[] for _ in self._sides]
         with _undisturbed(self._sides, pin=self._bench.device.type == "cuda"):
-            while self._rounds < _WARMUP_ROUNDS or time.monotonic() - started < policy.warmup_seconds:
+            warm = time.monotonic() + policy.warmup_seconds * (works_in_place or self._has_memory)
+            while self._rounds < _WARMUP_ROUNDS or time.monotonic() < warm:
                 self._round(pausing=True)
             deadline, done = time.monotonic() + policy.budget_seconds, False
             while not done:
@@ -56,6 +60,12 @@ class Sampler:
                 if done or count <= _COMPARED_ROUNDS or self._random.random() < _COMPARED_SHARE:
                     self._compare(trial)
         return replies
+
+    def _age(self, trial: Trial) -> None:
+        """Warms up in a tight loop, after which a solution that turns wrong with many calls has done so."""
+        seconds = self._bench.policy.timing.warmup_seconds
+        for side in self._sides:
+            side.worker.ask("repeat", call=side.prepare(trial.call, trial.inputs), seconds=seconds)
 
     def _is_tight(self, replies: list[list[Reply]]) -> bool:
         if len(replies[0]) < _EARLIEST_STOP or len(replies[0]) % 10:

@@ -56,17 +56,16 @@ class Invocation:
     def _gradients(self, outputs: dict[str, Any]) -> dict[str, torch.Tensor]:
         held = named_tensors(self.model)
         sources = {**self._sources, **{label: held[name] for label, name in self.call.gradients.items()}}
-        results, weights = [], []
+        terms = []
         for number, (_, output) in enumerate(sorted(outputs.items())):
             if isinstance(output, torch.Tensor) and output.requires_grad:
                 generator = torch.Generator(output.device).manual_seed(self.call.seed + number)
                 weight = torch.randn(
                     output.shape, generator=generator, device=output.device, dtype=torch.float32
                 )
-                results.append(output)
                 # Rounded to what every float type holds, so that each precision gets the same weights.
-                weights.append(weight.bfloat16().to(output.dtype))
-        wanted = {label: source for label, source in sources.items() if source.requires_grad and results}
+                terms.append((output * weight.bfloat16().to(output.dtype)).sum().real)
+        wanted = {label: source for label, source in sources.items() if source.requires_grad and terms}
         found = (
             torch.autograd.grad(results, list(wanted.values()), weights, allow_unused=True) if wanted else ()
         )

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import threading
+import time
 import traceback
 import types
 from collections.abc import Mapping
@@ -209,6 +210,15 @@ class Runner:
             "pins_cache": stopwatch.pins_cache(),
             "breaches": poison.breaches() if poison else [],
         }
+
+    def repeat(self, call: Call, seconds: float) -> None:
+        self._snapshots.clear()
+        invocation = Invocation(self._models[call.instance], call, self._inputs(call.placements))
+        deadline = time.monotonic() + seconds
+        with invocation.settings():
+            while time.monotonic() < deadline:
+                self._stopwatch.run(invocation.forward)
+        self._stopwatch.drain()
 
     def publish(self, name: str) -> dict[str, Any]:
         snapshot = self._snapshots[name]

@@ -63,7 +63,7 @@ def build_index(preprocessed: str, heavy_folders: Sequence[str]) -> Index:
     """From the output of the preprocessor under `-dD -dI`."""
     texts, entered, spellings = _split(preprocessed)
     # nvcc includes this one from the command line, where no #include spells it.
-    spellings.update({"cuda_runtime.h": path for path in texts if path.endswith("/cuda_runtime.h")})
+    spellings.update({Path(path).name: path for path in texts if path.endswith("/cuda_runtime.h")})
     headers = {}
     for path, text in texts.items():
         header = headers[path] = Header(path.startswith(tuple(heavy_folders)))
