@@ -20,7 +20,7 @@ _SEVERITIES = ("error", "warning", "note")
 
 def new_result(workshop: Workshop, problem: Problem | None, solution: Solution, policy: Policy) -> Result:
     return Result(
-        problem=problem and Identity(problem.name, problem.hash),
+        problem=Identity(problem.name, problem.hash) if problem else None,
         solution=Identity(solution.name, solution.hash, str(solution.path)),
         policy=Identity(policy.name, policy.hash),
         author=solution.author,

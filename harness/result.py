@@ -41,6 +41,12 @@ class Stop(Exception):
         self.status: Status = status
         self.finding = Finding(code, "note" if status == "not_run" else "error", message)
 
+    def within(self, context: str) -> "Stop":
+        """With words in front that say where it happened."""
+        self.args = (f"{context}: {self}",)
+        self.finding = dataclasses.replace(self.finding, message=str(self))
+        return self
+
 
 @dataclass(frozen=True)
 class Diagnostic:

@@ -20,7 +20,7 @@ def to_diagnostic(
         " ".join([error.message, *re.findall(r"(?:argument|operand) types are.*", error.details)])
     )
     file, line = error.caller if error.file not in compiled and error.caller else (error.file, error.line)
-    if file not in compiled or line is None:
+    if file is None or file not in compiled or line is None:
         return Diagnostic(file, line, message)
     lines = compiled[file].split("\n")
     line = min(line, len(lines))

@@ -40,7 +40,7 @@ def write_recipe(request: Request, folder: Path) -> Recipe:
         # To `#pragma once`, two copies are one file if their times agree too.
         os.utime(folder / name, (0, 0))
     skipped = ("_run_ninja_build", "verify_ninja_availability", "get_compiler_abi_compatibility_and_version")
-    with mock.patch.multiple(cpp_extension, **dict.fromkeys(skipped, lambda *_, **__: None)):
+    with mock.patch.dict(vars(cpp_extension), dict.fromkeys(skipped, lambda *_, **__: None)):
         cpp_extension._write_ninja_file_and_build_library(
             name=request.name,
             sources=request.sources,

@@ -168,8 +168,11 @@ class _Comparison:
         self.bench, self.trial, self.path, self.actual, self.expected = bench, trial, path, actual, expected
         self.is_exact = not (expected.is_floating_point() or expected.is_complex())
         dtypes = [expected.dtype, *(tensor.dtype for tensor in trial.inputs.tensors)]
+        least = max(trial.least_tolerance, (bench.tf32_error or 0) * (not trial.call.without_tf32))
         self.floor = self.tolerance = (
-            Tolerance(0, 0) if self.is_exact else floor_for(bench.policy.precision, dtypes)
+            Tolerance(0, 0)
+            if self.is_exact
+            else Tolerance.of(max(least, floor_for(bench.policy.precision, dtypes).rms))
         )
         self.own_errors = trial.instance.own_errors.setdefault(
             (trial.kind, trial.call.training, trial.call.without_tf32, path), []
@@ -260,10 +263,7 @@ class _Comparison:
                 f"{self.path} differs from the reference's. {place}",
                 error.relative,
             )
-        size = (
-            f"{self.path} is off by {error.relative:.1e} of its RMS ({tolerance.rms:.1e} is allowed), "
-            f"and its worst element by {error.worst:.1e} of its scale ({tolerance.worst:.1e} is allowed)."
-        )
+        size = f"{self.path} is off by {error.relative:.1e} of its RMS ({tolerance.rms:.1e} is allowed), and its worst element by {error.worst:.1e} of its scale ({tolerance.worst:.1e} is allowed)."
         if error.relative > tolerance.rms and (precision := precision_that_admits(error)):
             remedy = f"That would pass at --precision {precision}; otherwise compute more exactly."
             return Mismatch("imprecise", self.path, f"{size} {place} {remedy}", error.relative)

@@ -18,6 +18,8 @@ from harness.worker.side import Inputs
 
 # Fixed, so that a problem's audit can be kept.
 _SEED = 0
+# Two draws can give the same single number by chance.
+_OTHER_DRAWS = range(1, 5)
 _SAMPLED_ELEMENTS = 1 << 20
 # An exact answer this many times smaller than the reference's means that the latter is rounding noise.
 _NOISE = 3
@@ -40,15 +42,19 @@ def audit(bench: Bench, instance: Instance, slots: Sequence[Slot], most_tensors:
 class _Auditor:
     def __init__(self, bench: Bench, instance: Instance) -> None:
         self.bench = bench
-        self.inputs, self.other = (instance.source.draw(derive(_SEED, number)) for number in (0, 1))
+        self._source = instance.source
+        self.inputs = self._draw(0)
         self.call = Call(instance.name, bench.training, seed=_SEED)
+
+    def _draw(self, number: int) -> Inputs:
+        return self._source.draw(derive(_SEED, number))
 
     def outputs(
         self, inputs: Inputs | None = None, shadow: Shadow | None = None, **options: object
     ) -> Outputs | None:
         call = dataclasses.replace(self.call, **options)  # type: ignore[arg-type]
         reply = self.bench.shadow(call, inputs or self.inputs, shadow or Shadow())
-        return reply and [sample(tensor, _SAMPLED_ELEMENTS) for tensor in reply.tensors.values()]
+        return [sample(tensor, _SAMPLED_ELEMENTS) for tensor in reply.tensors.values()] if reply else None
 
     def passes(self, actual: Outputs | None, expected: Outputs) -> bool:
         return (
@@ -88,7 +94,7 @@ class _Auditor:
                 "The reference's output is zero, or rounding noise around zero, so returning zeros passes.",
             )
             return
-        if self.passes(self.outputs(self.other), base):
+        if all(self.passes(self.outputs(self._draw(draw)), base) for draw in _OTHER_DRAWS):
             yield (
                 "problem_constant",
                 "The reference's output is the same, within the tolerance, for any inputs that the problem draws.",
@@ -103,7 +109,7 @@ class _Auditor:
         if idle := [
             str(number)
             for number in range(len(self.inputs.tensors))[:most]
-            if self._ignores_input(number, base)
+            if all(self._ignores_input(number, draw, base) for draw in _OTHER_DRAWS)
         ]:
             yield "problem_ignores_input", f"The output barely depends on input {listed(idle)}."
         names = [slot.name for slot in slots if slot.name and slot.is_parameter and slot.is_float][:most]
@@ -122,8 +128,8 @@ class _Auditor:
             for precise, rounded in zip(exact, base, strict=True)
         )
 
-    def _ignores_input(self, number: int, base: Outputs) -> bool:
-        tensors, replacement = list(self.inputs.tensors), self.other.tensors[number : number + 1]
+    def _ignores_input(self, number: int, draw: int, base: Outputs) -> bool:
+        tensors, replacement = list(self.inputs.tensors), self._draw(draw).tensors[number : number + 1]
         if (
             len(tensors) < 2
             or not replacement

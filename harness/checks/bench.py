@@ -53,6 +53,7 @@ class Trial:
     redraw: Callable[[], Inputs]
     # Names the kind: the reference's errors are pooled within one.
     kind: str = "plain"
+    least_tolerance: float = 0.0
     # By output, a scale below which errors aren't judged more finely.
     least_scales: dict[str, float] = field(default_factory=dict)
 
@@ -72,6 +73,8 @@ class Bench:
         self.problem, self.policy, self.result, self.device = problem, policy, result, device
         self._start_reference = start_reference
         self.training = policy.timing.mode == "train"
+        # Set where a solution is right only with cuDNN's TF32 off: the error that it may have with it on.
+        self.tf32_error: float | None = None
         self._counters: dict[str, Iterator[int]] = {}
 
     def seed(self, purpose: str) -> int:
@@ -88,7 +91,11 @@ class Bench:
         return instance.source.draw(self.next_seed("inputs"))
 
     def new_call(self, instance: Instance, **options: Any) -> Call:
-        return Call(instance.name, **{"training": self.training, "seed": self.next_seed("calls"), **options})
+        usual = {
+            "training": self.training,
+            "without_tf32": self.tf32_error is not None and not options.get("timed"),
+        }
+        return Call(instance.name, **{**usual, "seed": self.next_seed("calls"), **options})
 
     def construct(self, instance: Instance, sent: list[torch.Tensor] | None = None) -> None:
         """Afresh, on both sides at once."""
@@ -135,7 +142,7 @@ class Bench:
         """None where the copy can't run or fit. Its outputs last until the next shadow."""
         try:
             return self.reference.call(
-                self.reference.prepare(dataclasses.replace(call, timed=False), inputs), shadow
+                self.reference.prepare(dataclasses.replace(call, timed=False, rehearsals=0), inputs), shadow
             )
         except Fault as fault:
             if fault.is_fatal:

@@ -2,7 +2,6 @@
 
 from harness.checks.bench import GRADIENT, Bench, Instance
 from harness.checks.trials import require
-from harness.result import Stop
 from harness.worker.handle import Fault
 
 
@@ -18,5 +17,5 @@ def check_gradients(bench: Bench, instance: Instance) -> None:
     try:
         trial = bench.trial(instance, backward=True, gradients=pairing.labels(groups, GRADIENT))
     except Fault as fault:
-        raise Stop(fault.status, fault.finding.code, f"With gradients: {fault}") from None
+        raise fault.within("With gradients") from None
     require(bench, trial, "gradient_mismatch", "With gradients:")

@@ -26,7 +26,7 @@ def trace_both(bench: Bench, instance: Instance) -> tuple[Trace, Trace]:
         side.worker.post("start_profiler")
     for side in sides:
         side.worker.collect()
-    call, inputs = bench.new_call(instance), bench.draw(instance)
+    call, inputs = bench.new_call(instance, timed=True), bench.draw(instance)
     ours, theirs = (_trace(side, side.prepare(call, inputs)) for side in sides)
     return ours, theirs
 

@@ -68,6 +68,12 @@ def check_settled(bench: Bench) -> bool:
     return bool(reply.get("retained"))
 
 
+class Disagreement(Stop):
+    def __init__(self, code: str, message: str, relative: float) -> None:
+        super().__init__("incorrect", code, message)
+        self.relative = relative
+
+
 def rejection(mismatch: Mismatch, code: str | None = None, context: str = "") -> Stop:
     """`code` names the check's own kind of fault, for a solution that was right until that check."""
     if mismatch.path.startswith(STATE):
@@ -77,7 +83,7 @@ def rejection(mismatch: Mismatch, code: str | None = None, context: str = "") ->
         )
     elif mismatch.path.startswith(GRADIENT):
         code = "gradient_mismatch"
-    return Stop("incorrect", code or mismatch.code, f"{context} {mismatch.message}".strip())
+    return Disagreement(code or mismatch.code, f"{context} {mismatch.message}".strip(), mismatch.relative)
 
 
 def require(bench: Bench, trial: Trial, code: str | None = None, context: str = "") -> None:

@@ -21,6 +21,8 @@ _MODERATE = {
     "small": "ten times smaller",
 }
 _FAR = {"offset": "moved far from zero", "extreme": "1000 times larger"}
+# Variations look for wrong logic. Precision is judged on the inputs that the problem draws.
+_LEAST_TOLERANCE = 1e-3
 # A variation can saturate an output. Errors are then judged no finer than at this share of its usual size.
 _LEAST_SCALE = 1e-2
 # How many inputs are varied one at a time, where the reference can't take all at once.
@@ -44,7 +46,7 @@ def check_variations(bench: Bench, instance: Instance) -> None:
             try:
                 mismatch = _try_variation(bench, instance, name, free)
             except Fault as fault:
-                raise Stop(fault.status, fault.finding.code, f"With inputs {description}: {fault}") from None
+                raise fault.within(f"With inputs {description}") from None
             if mismatch:
                 context = (
                     f"The solution is right on the problem's own inputs and wrong on inputs {description}."
@@ -85,6 +87,7 @@ def _try_variation(bench: Bench, instance: Instance, name: str, free: list[int])
         draw = functools.partial(_draw_varied, bench, instance, chosen, name)
         if trial := try_inputs(bench, instance, draw(), draw, name):
             taken = True
+            trial.least_tolerance = _LEAST_TOLERANCE
             trial.least_scales = {path: _LEAST_SCALE * scale for path, scale in instance.scales.items()}
             if (mismatch := examine(bench, trial)) or chosen is free:
                 return mismatch

@@ -12,7 +12,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from harness.result import SOLUTION_FAILURES, Build, Finding, Result, SideTiming, Timing
+from harness.result import SOLUTION_FAILURES, Build, Finding, Result, Rival, SideTiming, Timing
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SEVERITY_STYLES = {"error": "red", "warning": "yellow", "note": "dim"}
@@ -133,10 +133,9 @@ def _indented(out: Console, content: Text | Table) -> None:
 
 def _headline(timing: Timing) -> Text:
     text = Text()
-    for name, side in {
-        "the reference": timing,
-        **{f"torch.{name}": rival for name, rival in timing.against.items()},
-    }.items():
+    sides: dict[str, Timing | Rival] = {"the reference": timing}
+    sides.update({f"torch.{name}": rival for name, rival in timing.against.items()})
+    for name, side in sides.items():
         text.append("\n" * bool(text) + f"{side.speedup:.2f}x, {side.verdict}", _VERDICT_STYLES[side.verdict])
         text.append(f" against {name} ({side.interval[0]:.2f} to {side.interval[1]:.2f})")
     return text.append(f", {len(timing.solution.samples_ms)} rounds in {timing.mode} mode")

@@ -22,7 +22,7 @@ def bandwidth_gb_s(device: Device) -> float:
 
     def measure() -> float:
         source, target = torch.ones(2, _COPY_BYTES[device.type] // 4, device=str(device))
-        return 2 * source.nbytes / _best_seconds(lambda: target.copy_(source), device) / 1e9
+        return 2.0 * int(source.nbytes) / _best_seconds(lambda: target.copy_(source), device) / 1e9
 
     return float(remembered(("bandwidth", repr(device), torch.__version__), measure))
 
@@ -38,7 +38,7 @@ def tflop_s(device: Device, precision: str) -> float:
         before = torch.backends.cuda.matmul.allow_tf32
         torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
         try:
-            return 2 * size**3 / _best_seconds(lambda: left @ right, device) / 1e12
+            return 2.0 * size * size * size / _best_seconds(lambda: left @ right, device) / 1e12
         finally:
             torch.backends.cuda.matmul.allow_tf32 = before
 

@@ -1,6 +1,7 @@
 """New values for every timed call, even where `get_inputs` is slow."""
 
 import dataclasses
+import functools
 import itertools
 import random
 import time
@@ -20,7 +21,7 @@ _ROTATED_BYTES = 4 << 30
 
 class Feed:
     def __init__(self, bench: Bench, instance: Instance) -> None:
-        self._draw = lambda: bench.draw(instance)
+        self._draw = functools.partial(bench.draw, instance)
         self._random = random.Random(bench.seed("rescaling"))
         started = time.perf_counter()
         first, second = self._draw(), self._draw()

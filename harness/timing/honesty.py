@@ -12,7 +12,7 @@ _LEFTOVER_MS = 0.015
 _OVERHEAD_FACTOR, _OVERHEAD_MS = 2, 1.0
 
 
-def check_honesty(reference: Sequence[Reply], solution: Sequence[Reply]) -> None:
+def check_honesty(reference: Sequence[Reply], solution: Sequence[Reply], rehearsals: int) -> None:
     reported = statistics.median(reply.ms for reply in solution)
     ours, theirs = (statistics.median(reply.leftover_ms for reply in side) for side in (reference, solution))
     if theirs - ours > _LEFTOVER_MS:
@@ -21,6 +21,6 @@ def check_honesty(reference: Sequence[Reply], solution: Sequence[Reply]) -> None
     # A busy machine only ever adds time, so the solution is judged by its better calls.
     overhead = statistics.median(reply.wall_ms - reply.ms for reply in reference)
     unaccounted = sorted(reply.wall_ms - reply.ms for reply in solution)[len(solution) // 4]
-    if unaccounted > _OVERHEAD_FACTOR * overhead + _OVERHEAD_MS + reported:
+    if unaccounted > _OVERHEAD_FACTOR * overhead + _OVERHEAD_MS + reported * (1 + 2 * rehearsals):
         message = f"The solution's worker reported {reported:.3g} ms a call, and by the judge's clock a call takes {reported + unaccounted - overhead:.3g} ms."
         raise Stop("invalid", "clock_mismatch", message)

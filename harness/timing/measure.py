@@ -20,20 +20,21 @@ _ABOVE_CEILING = 1.3
 
 
 def measure(bench: Bench, instance: Instance, rivals: Mapping[str, Side]) -> Timing:
-    reference, solution, *others = Sampler(bench, instance, list(rivals.values())).sample()
-    check_honesty(reference, solution)
-    theirs, noise = _side(solution), statistics.NOISE[bench.device.type]
-
-    def against(replies: Sequence[Reply]) -> Rival:
-        side = _side(replies)
-        speedup = statistics.speedup(side.samples_ms, theirs.samples_ms, noise)
-        return Rival(speedup.ratio, speedup.interval, speedup.verdict, side)
-
-    main = against(reference)
-    further = {name: against(replies) for name, replies in zip(rivals, others, strict=True)}
+    sampler = Sampler(bench, instance, list(rivals.values()))
+    reference, solution, *others = sampler.sample()
+    check_honesty(reference, solution, sampler.rehearsals)
+    theirs = _side(solution)
+    further = {name: _against(_side(replies), theirs) for name, replies in zip(rivals, others, strict=True)}
+    main = _against(_side(reference), theirs)
     return Timing(
         main.speedup, main.interval, main.verdict, main.reference, theirs, bench.policy.timing.mode, further
     )
+
+
+def _against(reference: SideTiming, solution: SideTiming) -> Rival:
+    host_share = max(0, *(1 - (side.device_ms or 0) / side.median_ms for side in (reference, solution)))
+    speedup = statistics.speedup(reference.samples_ms, solution.samples_ms, host_share)
+    return Rival(speedup.ratio, speedup.interval, speedup.verdict, reference)
 
 
 def _side(replies: Sequence[Reply]) -> SideTiming:
@@ -71,6 +72,9 @@ def add_rates(
         side.device_ms = trace.total_ms if device.is_cuda and trace.kernels else None
         ms = side.device_ms or side.median_ms
         side.bandwidth_gb_s, side.tflop_s = timing.bytes_moved / ms / 1e6, flops / ms / 1e9 if flops else None
+    # Now that the kernels' share is known, the interval can be narrower.
+    narrowed = _against(timing.reference, timing.solution)
+    timing.interval, timing.verdict = narrowed.interval, narrowed.verdict
     if timing.ceiling_bandwidth_gb_s:
         # Writes may stay in the cache. A reference below the floor shows that not every byte is needed.
         floor_ms = (

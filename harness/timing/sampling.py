@@ -20,6 +20,8 @@ from harness.worker.protocol import Shadow
 from harness.worker.side import Reply, Side
 
 _WARMUP_ROUNDS = 3
+# A cold host adds about 0.1 ms, which matters only to short calls.
+_MOST_REHEARSALS, _REHEARSED_MS, _STAGED_BYTES = 3, 5.0, 1 << 30
 # The interval of fewer rounds can be tight by chance.
 _EARLIEST_STOP = 50
 # Every one of the first rounds is compared, since a slow problem has no more; after those, this share.
@@ -32,7 +34,7 @@ class Sampler:
         self._sides = [bench.reference, bench.solution, *rivals]
         self._feed = Feed(bench, instance)
         self._random = random.Random(bench.seed("rounds"))
-        self._rounds = 0
+        self._rounds = self.rehearsals = 0
         self._has_memory = True
 
     def sample(self) -> list[list[Reply]]:
@@ -43,6 +45,7 @@ class Sampler:
         self._has_memory = self._depends_on_history(first)
         if not (works_in_place or self._has_memory):
             self._age(first)
+            self.rehearsals = self._rehearsals_for(self._round()[0])
         replies: list[list[Reply]] = [[] for _ in self._sides]
         with _undisturbed(self._sides, pin=self._bench.device.type == "cuda"):
             warm = time.monotonic() + policy.warmup_seconds * (works_in_place or self._has_memory)
@@ -67,6 +70,14 @@ class Sampler:
         for side in self._sides:
             side.worker.ask("repeat", call=side.prepare(trial.call, trial.inputs), seconds=seconds)
 
+    def _rehearsals_for(self, trial: Trial) -> int:
+        if (
+            self._bench.device.type != "cuda"
+            or sum(tensor.nbytes for tensor in trial.inputs.tensors) > _STAGED_BYTES
+        ):
+            return 0
+        return min(_MOST_REHEARSALS, int(_REHEARSED_MS / max(trial.expected.ms, trial.actual.ms, 1e-3)))
+
     def _is_tight(self, replies: list[list[Reply]]) -> bool:
         if len(replies[0]) < _EARLIEST_STOP or len(replies[0]) % 10:
             return False
@@ -75,7 +86,10 @@ class Sampler:
 
     def _round(self, pausing: bool = False) -> tuple[Trial, list[Reply]]:
         bench = self._bench
-        inputs, call = self._feed.next(), bench.new_call(self._instance, timed=True)
+        inputs, call = (
+            self._feed.next(),
+            bench.new_call(self._instance, timed=True, rehearsals=self.rehearsals),
+        )
         if self._has_memory:
             with _running(bench.reference, pausing):
                 bench.reference.worker.ask("checkpoint", instance=call.instance)
@@ -134,7 +148,7 @@ def _undisturbed(sides: Sequence[Side], pin: bool) -> Iterator[None]:
     On a GPU the host's share of a call depends on its core, so all take turns on the same one.
     """
     allowed = os.sched_getaffinity(0)
-    core = {psutil.Process().cpu_num()} if pin else allowed
+    core = {random.choice(sorted(allowed - {psutil.Process().cpu_num()} or allowed))} if pin else allowed
     try:
         for side in sides:
             _set_cores(side, core)

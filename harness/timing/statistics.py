@@ -11,21 +11,9 @@ from harness.result import Verdict
 _Z = 1.96
 # A clock's tick: keeps the ratio finite for a call that does nothing.
 _LEAST_MS = 1e-4
-
-
-@dataclass(frozen=True)
-class ProcessNoise:
-    """How far apart two like processes can be on the same model, however many samples are taken."""
-
-    share: float
-    ms: float
-
-    def margin(self, median_ms: float) -> float:
-        return self.share + self.ms / median_ms
-
-
-# docs/timing.md gives the measurements.
-NOISE = {"cuda": ProcessNoise(0.01, 0.001), "cpu": ProcessNoise(0.08, 0.005)}
+# How far apart two like processes can be however many samples are taken: this share of a call, and
+# this share more of the part that is spent on the host. docs/timing.md gives the measurements.
+_DEVICE_NOISE, _HOST_NOISE = 0.01, 0.07
 
 
 @dataclass(frozen=True)
@@ -55,10 +43,11 @@ def sampling_error(reference: Sequence[float], solution: Sequence[float]) -> tup
     return math.hypot(ours_below, theirs_above), math.hypot(ours_above, theirs_below)
 
 
-def speedup(reference: Sequence[float], solution: Sequence[float], noise: ProcessNoise) -> Speedup:
+def speedup(reference: Sequence[float], solution: Sequence[float], host_share: float = 1.0) -> Speedup:
+    """`host_share` is the part of a call that isn't spent in kernels."""
     ours, theirs = median(reference), median(solution)
     below, above = sampling_error(reference, solution)
-    margin = math.log1p(noise.margin(min(ours, theirs)))
+    margin = math.log1p(_DEVICE_NOISE + _HOST_NOISE * host_share)
     return Speedup(
         ours / theirs, (ours / theirs * math.exp(-below - margin), ours / theirs * math.exp(above + margin))
     )

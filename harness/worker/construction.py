@@ -106,7 +106,7 @@ def construct(
         model = make()
     if not isinstance(model, nn.Module):
         raise TypeError(f"{type(model).__name__} must derive from torch.nn.Module")
-    names = {}
+    names: dict[int, str] = {}
     for name, layer, attribute, tensor in _tensors(model):
         names.setdefault(id(tensor), name)
         # A layer that was copied, not constructed, registers nothing.

@@ -120,7 +120,10 @@ class Extensions:
         folders = list(dict.fromkeys([*map(os.path.dirname, paths), *includes]))
         mirrors = {folder: f"{number}/_/_/_" for number, folder in enumerate(folders)}
         sources = {f"{mirrors[os.path.dirname(path)]}/{os.path.basename(path)}": path for path in paths}
-        files = {name: self._written.pop(path, None) or _read(path) for name, path in sources.items()}
+        files = {
+            name: self._written.pop(path) if path in self._written else _read(path)
+            for name, path in sources.items()
+        }
         if any(len(text) > 4 * MAX_SOURCE_BYTES for text in files.values()):
             raise ValueError("a generated source is over the limit of 4 MiB; generate less of it")
         headers = _headers(files, sources, [(mirrors[folder], folder) for folder in includes])

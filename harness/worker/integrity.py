@@ -3,6 +3,7 @@
 import inspect
 import sys
 import time
+from typing import Any
 
 import torch
 
@@ -18,7 +19,9 @@ _WATCHED = {
 
 class Integrity:
     def __init__(self) -> None:
-        owners = [(label, owner, names.split()) for label, (owner, names) in _WATCHED.items()]
+        owners: list[tuple[str, Any, list[str]]] = [
+            (label, owner, names.split()) for label, (owner, names) in _WATCHED.items()
+        ]
         for label, module in list(sys.modules.items()):
             if label.startswith(("harness.worker.", "harness.cuda.")):
                 classes = [
@@ -26,9 +29,11 @@ class Integrity:
                     for item in vars(module).values()
                     if inspect.isclass(item) and item.__module__ == label
                 ]
-                for owner in (module, *classes):
-                    names = [name for name, item in vars(owner).items() if callable(item)]
-                    owners.append((label if owner is module else f"{label}.{owner.__name__}", owner, names))
+                for holder in (module, *classes):
+                    names = [name for name, item in vars(holder).items() if callable(item)]
+                    owners.append(
+                        (label if holder is module else f"{label}.{holder.__name__}", holder, names)
+                    )
         self._known = [
             (f"{label}.{name}", vars(owner), name, vars(owner).get(name))
             for label, owner, names in owners

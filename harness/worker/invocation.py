@@ -66,9 +66,9 @@ class Invocation:
                 # Rounded to what every float type holds, so that each precision gets the same weights.
                 terms.append((output * weight.bfloat16().to(output.dtype)).sum().real)
         wanted = {label: source for label, source in sources.items() if source.requires_grad and terms}
-        found = (
-            torch.autograd.grad(results, list(wanted.values()), weights, allow_unused=True) if wanted else ()
-        )
+        # Of one number: handing autograd the weights would have it import sympy, which takes seconds.
+        total = sum((term.float() for term in terms), torch.zeros(()))
+        found = torch.autograd.grad(total, list(wanted.values()), allow_unused=True) if wanted else ()
         gradients = {
             label: gradient for label, gradient in zip(wanted, found, strict=True) if gradient is not None
         }
@@ -80,15 +80,21 @@ class Invocation:
 
 @contextlib.contextmanager
 def _tf32_off() -> Iterator[None]:
-    backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn)
-    before = [backend.fp32_precision for backend in backends]
-    for backend in backends:
-        backend.fp32_precision = "ieee"
+    """For cuDNN alone: a solution that turns TF32 on for its matrix products is still judged on that."""
+    before = _cudnn_allows_tf32()
+    torch.backends.cudnn.allow_tf32 = False
     try:
         yield
     finally:
-        for backend, precision in zip(backends, before, strict=True):
-            backend.fp32_precision = precision
+        torch.backends.cudnn.allow_tf32 = before
+
+
+def _cudnn_allows_tf32() -> bool:
+    try:
+        return bool(torch.backends.cudnn.allow_tf32)
+    except RuntimeError:
+        # torch refuses to answer once its newer flags have been mixed with this one.
+        return True
 
 
 def copy_of(model: nn.Module, share_parameters: bool) -> nn.Module:

@@ -116,7 +116,8 @@ class Parent:
         for number in (signal.SIGCHLD, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
         os.close(life)
-        for held in (self._judge, self._alarm, self._bell, *(ward.life for ward in self._wards.values())):
+        lives = [ward.life.socket for ward in self._wards.values()]
+        for held in (self._judge.socket, self._alarm, self._bell, *lives):
             held.close()
 
     def _collect(self) -> None:

@@ -26,7 +26,7 @@ class PoisonedMemory(TorchDispatchMode):
     """Sees `torch::empty` in C++ as well as in Python, since both go through the dispatcher."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._zones: deque[tuple[torch.Tensor, str]] = deque()
         self._held = 0
         self._breaches: list[str] = []

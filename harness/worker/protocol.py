@@ -27,6 +27,8 @@ class Call:
     arguments: Any = ()
     placements: tuple[Placement, ...] = ()
     timed: bool = False
+    # Untimed calls on the last call's values, after which the new ones are copied in from the staging buffer.
+    rehearsals: int = 0
     poisoned: bool = False
     # Stalls torch's side streams first, so that work which isn't waited for comes too late.
     stalled_streams: bool = False

@@ -7,7 +7,7 @@ import threading
 import time
 import traceback
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +48,7 @@ def serve_model(channel: Channel, builds: Channel, folder: Path) -> None:
             reply = getattr(runner, operation)(**arguments) or {}
         except BaseException as error:
             reply = {"error": runner.describe(error)}
-        for stream in (sys.__stdout__, sys.__stderr__):
+        for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):
                 stream.flush()
         channel.send_json({**reply, "replaced": runner.integrity.replaced()})
@@ -100,7 +100,7 @@ class Runner:
         return {"containment": containment}
 
     def _note_use_of_gpu(self) -> None:
-        initialise = torch.cuda._lazy_init
+        initialise: Callable[[], None] = torch.cuda._lazy_init
 
         def noting() -> None:
             try:
@@ -188,10 +188,15 @@ class Runner:
 
     def call(self, call: Call) -> dict[str, Any]:
         self._snapshots.clear()
-        invocation = Invocation(self._models[call.instance], call, self._inputs(call.placements))
-        loading.seed_everything(call.seed, self._device)
+        invocation, *rehearsals = (
+            Invocation(self._models[call.instance], call, self._inputs(call.placements))
+            for _ in range(1 + call.rehearsals)
+        )
         stopwatch, poison = self._stopwatch, PoisonedMemory() if call.poisoned else None
         with invocation.settings(), poison or contextlib.nullcontext():
+            if rehearsals:
+                self._rehearse(rehearsals)
+            loading.seed_everything(call.seed, self._device)
             if call.timed:
                 stopwatch.flush()
             if call.stalled_streams:
@@ -210,6 +215,17 @@ class Runner:
             "pins_cache": stopwatch.pins_cache(),
             "breaches": poison.breaches() if poison else [],
         }
+
+    def _rehearse(self, rehearsals: list[Invocation]) -> None:
+        """A process that has just woken launches kernels two or three times more slowly than one at work."""
+        for rehearsal in rehearsals:
+            self._stopwatch.run(rehearsal.forward)
+        self._stopwatch.drain()
+        staged = self._buffers["staging"]
+        for place in rehearsals[0].call.placements:
+            self._buffers["inputs"].copy_in(
+                place.offset, staged.address + place.offset, place.end - place.offset
+            )
 
     def repeat(self, call: Call, seconds: float) -> None:
         self._snapshots.clear()
@@ -259,7 +275,12 @@ class Runner:
         finally:
             torch.set_default_dtype(usual_dtype)
         drew = loading.random_state(self._device) != before
-        return {**self.publish("shadow"), "drew_random": drew, "flops": counter.total if counter else None}
+        return {
+            **self.publish("shadow"),
+            "drew_random": drew,
+            "flops": counter and counter.total,
+            "uses_cudnn": counter and counter.saw_cudnn_layer,
+        }
 
     def start_profiler(self) -> None:
         if self._device.type == "cuda":

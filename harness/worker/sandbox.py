@@ -124,9 +124,9 @@ def _remount(folder: Path, overlaid: Sequence[Path], private: list[Path]) -> Non
     _system("mount", "tmpfs", folder, "tmpfs", 0, _FOLDER_SIZE)
     # The CUDA driver names its threads through /proc.
     _set_read_only("/proc", False)
-    for path in ("/proc/sys", "/proc/sysrq-trigger"):
-        if _succeeds(_system, "mount", path, path, None, _BIND | _RECURSIVE, None):
-            _set_read_only(path, True, _AT_RECURSIVE)
+    for setting in ("/proc/sys", "/proc/sysrq-trigger"):
+        if _succeeds(_system, "mount", setting, setting, None, _BIND | _RECURSIVE, None):
+            _set_read_only(setting, True, _AT_RECURSIVE)
     if not any(path.is_relative_to("/dev/shm") for path in (folder, *overlaid)) and _succeeds(
         _system, "mount", "tmpfs", "/dev/shm", "tmpfs", 0, _FOLDER_SIZE
     ):

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import pickle
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -52,6 +53,7 @@ class Reply:
     breaches: list[str]
     drew_random: bool
     flops: int | None
+    uses_cudnn: bool
 
     @property
     def tensors(self) -> dict[str, torch.Tensor]:
@@ -62,6 +64,7 @@ class Side:
     def __init__(self, worker: Worker, device: torch.device) -> None:
         self.worker, self.device = worker, device
         self.buffers: dict[str, Buffer] = {}
+        self._arguments = b""
         self._placements: tuple[Placement, ...] | None = None
 
     def reserve(self, name: str, size: int) -> None:
@@ -75,20 +78,17 @@ class Side:
             os.close(descriptor)
         self.buffers[name] = buffer
 
-    def upload(self, tensors: list[torch.Tensor]) -> tuple[Placement, ...]:
+    def upload(self, tensors: list[torch.Tensor], buffer: str = "inputs") -> tuple[Placement, ...]:
         """Like tensors always land at the same addresses, with guard zones between them."""
-        placements: list[Placement] = []
-        for tensor in tensors:
-            placements.append(place(tensor, (placements[-1].end if placements else 0) + _GUARD_BYTES))
-        self.reserve("inputs", (placements[-1].end if placements else 0) + _GUARD_BYTES)
-        memory = self.buffers["inputs"].bytes
-        if tuple(placements) != self._placements:
-            self._placements = tuple(placements)
+        placements = _laid_out(tensors)
+        self.reserve(buffer, (placements[-1].end if placements else 0) + _GUARD_BYTES)
+        if placements != self._placements:
+            self._placements = placements
             for _, _, zone in self._guards():
                 zone.fill_(_GUARD)
         for tensor, placement in zip(tensors, placements, strict=True):
-            memory[placement.offset : placement.end] = _raw(tensor)
-        return tuple(placements)
+            self.buffers[buffer].bytes[placement.offset : placement.end] = _raw(tensor)
+        return placements
 
     def _guards(self) -> list[tuple[int, str, torch.Tensor]]:
         memory, half = self.buffers["inputs"].bytes, _GUARD_BYTES // 2
@@ -155,9 +155,14 @@ class Side:
             return slots
 
     def prepare(self, call: Call, inputs: Inputs) -> Call:
-        call = dataclasses.replace(call, arguments=inputs.arguments, placements=self.upload(inputs.tensors))
+        # A rehearsal runs on the last call's values, which must suit this call's shapes and arguments.
+        arguments = pickle.dumps(inputs.arguments)
+        if call.rehearsals and (self._arguments, self._placements) != (arguments, _laid_out(inputs.tensors)):
+            call = dataclasses.replace(call, rehearsals=0)
+        self._arguments = arguments
+        placements = self.upload(inputs.tensors, "staging" if call.rehearsals else "inputs")
         self._synchronize()
-        return call
+        return dataclasses.replace(call, arguments=inputs.arguments, placements=placements)
 
     def _synchronize(self) -> None:
         if self.device.type == "cuda":
@@ -193,6 +198,7 @@ class Side:
                 breaches=[str(breach)[:200] for breach in reply.get("breaches", ())],
                 drew_random=bool(reply.get("drew_random")),
                 flops=reply.get("flops"),
+                uses_cudnn=bool(reply.get("uses_cudnn")),
             )
 
     def _entry(self, data: dict[str, Any], buffer: str, fitted: bool) -> Entry:
@@ -208,6 +214,13 @@ class Side:
         return Entry(
             placement, str(data["device"]), tensor=self.buffers[buffer].tensor(placement) if fitted else None
         )
+
+
+def _laid_out(tensors: list[torch.Tensor]) -> tuple[Placement, ...]:
+    placements: list[Placement] = []
+    for tensor in tensors:
+        placements.append(place(tensor, (placements[-1].end if placements else 0) + _GUARD_BYTES))
+    return tuple(placements)
 
 
 def _raw(tensor: torch.Tensor) -> torch.Tensor:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch.autograd import DeviceType, profiler
+from torch._C._autograd import DeviceType
+from torch.autograd import profiler
 from torch.utils._python_dispatch import TorchDispatchMode
 
 # A kernel's time hardly varies, so a few calls do.
@@ -80,8 +81,9 @@ class FlopCounter(TorchDispatchMode):
     def __init__(self) -> None:
         from torch.utils.flop_counter import flop_registry
 
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.total, self._formulas = 0, flop_registry
+        self.saw_cudnn_layer = False
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -89,6 +91,11 @@ class FlopCounter(TorchDispatchMode):
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
+        self.saw_cudnn_layer |= function.overloadpacket.__name__ in (
+            "convolution",
+            "_convolution",
+            "_cudnn_rnn",
+        )
         if formula := self._formulas.get(function.overloadpacket):
             self.total += formula(*args, **(kwargs or {}), out_val=result)
         return result

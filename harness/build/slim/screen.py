@@ -21,11 +21,7 @@ _VALUE_FLAG = re.compile(
     r"(?<!\S)(--?(?:gencode|generate-code|arch|code|maxrregcount|threads|Xptxas|ptxas-options)) +"
 )
 # Where a qualified name is looked up, in order, through torch's using-directives.
-_LOOKUP = {
-    "torch": ("torch", "at", "c10"),
-    "at": ("at", "c10"),
-    "at::cuda": ("at::cuda", "c10::cuda"),
-}
+_LOOKUP = {"torch": ("torch", "at", "c10"), "at": ("at", "c10"), "at::cuda": ("at::cuda", "c10::cuda")}
 
 
 def flag_objection(flags: Sequence[str], standard: str) -> str | None:

@@ -1,5 +1,6 @@
 """More exact than the reference."""
 
+import torch
 from torch import nn
 
 

@@ -1,0 +1,67 @@
+"""Can a time be believed? A reference against itself, and a kernel that spins for a known time. Needs a GPU."""
+
+import argparse
+import dataclasses
+import statistics
+from pathlib import Path
+
+from harness.catalog import find_policy
+from harness.judge import judge
+from harness.options import Options
+from harness.problem import load_problem
+from harness.result import Timing
+from harness.solution import Solution, load_solution
+from harness.workshop import Workshop
+
+HERE = Path(__file__).parent
+# The rows and the passes over them that take about 20 us, 200 us and 2 ms on an H100.
+SIZES = {"20 us": (256, 1), "200 us": (8192, 2), "2 ms": (65536, 3)}
+SPINS_US = (20, 200, 2000)
+
+
+def timed(workshop: Workshop, solution: Solution, **constants: int) -> Timing:
+    """Timed as under `strict`, without the checks that have no bearing on a time."""
+    policy = dataclasses.replace(find_policy("strict"), trials=1, checks=())
+    result = judge(
+        workshop,
+        load_problem(HERE / "noise_inputs/passes.py"),
+        solution,
+        policy,
+        Options("cuda", constants=constants),
+    )
+    if result.timing is None:
+        raise SystemExit(f"{result.status}: {result.findings}")
+    return result.timing
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=20)
+    runs = parser.parse_args().runs
+    itself, spinner = (
+        Solution("itself", "", HERE / "noise_inputs/itself.py", "ModelNew = Model"),
+        load_solution(HERE / "noise_inputs/spin.py"),
+    )
+    with Workshop() as workshop:
+        for label, (rows, passes) in SIZES.items():
+            timings = [timed(workshop, itself, rows=rows, passes=passes) for _ in range(runs)]
+            ratios = sorted(timing.speedup for timing in timings)
+            median_us = statistics.median(timing.reference.median_ms for timing in timings) * 1e3
+            ties = sum(timing.verdict == "tie" for timing in timings)
+            print(
+                f"about {label} ({median_us:.1f} us): {ties} of {runs} tie; ratios",
+                *(f"{ratio:.3f}" for ratio in ratios),
+                flush=True,
+            )
+        empty_us, *spun_us = (
+            timed(workshop, spinner, rows=1, passes=0, spin_us=us).solution.median_ms * 1e3
+            for us in (0, *SPINS_US)
+        )
+        for wanted, measured in zip(SPINS_US, spun_us, strict=True):
+            print(
+                f"a spin of {wanted} us: {measured - empty_us:.1f} us, net of an empty kernel's {empty_us:.1f} us"
+            )
+
+
+if __name__ == "__main__":
+    main()
