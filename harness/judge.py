@@ -63,4 +63,4 @@ def audit_problem(
         run.prepare_reference()
         with run.turn():
             run.try_reference()
-            return run.audit().findings
+            return run.audit()

@@ -104,6 +104,7 @@ class Judgement:
             # First, so that it compiles while all the rest is made ready.
             self._bench.solution = self._start_side(self._solution)
             self._result.build = self._bench.solution.worker.builds.record
+            self._bench.solution.worker.post("load_libraries")
             self._bench.solution.construct("main", self._constants, self._bench.seed("weights"), Changes())
         self._bench.reference = self._start_side(None)
         if self._device.is_cuda:
@@ -153,23 +154,27 @@ class Judgement:
 
     def _warm_reference(self) -> None:
         self.try_reference()
-        if "audit" in self._policy.checks:
-            facts = (
-                self._problem.hash,
-                self._constants,
-                self._policy.precision,
-                self._policy.timing.mode,
-                self._device.name,
-                torch.__version__,
+        policy = self._policy
+        code = digest(Path(audit.__file__).read_text())
+        key = (
+            code,
+            self._problem.hash,
+            self._constants,
+            policy.precision,
+            policy.timing.mode,
+            self._device.name,
+            torch.__version__,
+        )
+        self._flops, self._bench.uses_cudnn = remembered(
+            ("work", *key), lambda: audit.count_work(self._bench, self._main)
+        )
+        if "audit" in policy.checks:
+            found = remembered(
+                ("audit", *key), lambda: [vars(finding) for finding in self.audit(_AUDITED_TENSORS)]
             )
-            code = digest(Path(audit.__file__).read_text())
-            known = remembered(
-                ("audit", code, *facts), lambda: dataclasses.asdict(self.audit(_AUDITED_TENSORS))
-            )
-            self._result.findings += [Finding(**finding) for finding in known["findings"]]
-            self._flops = known["flops"]
+            self._result.findings += [Finding(**finding) for finding in found]
 
-    def audit(self, most_tensors: int | None = None) -> audit.Audit:
+    def audit(self, most_tensors: int | None = None) -> list[Finding]:
         return audit.audit(self._bench, self._main, self._slots, most_tensors)
 
     def load_solution(self) -> None:

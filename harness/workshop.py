@@ -5,7 +5,8 @@ import platform
 from types import TracebackType
 
 from harness import __version__
-from harness.build.service import BuildService, Progress
+from harness.build.request import Request
+from harness.build.service import BuildService, Built, Progress
 from harness.build.toolchain import find_toolchain
 from harness.device import Device
 from harness.policy import Policy
@@ -36,13 +37,16 @@ class Workshop:
             **(solution.files if solution else {}),
             **({problem.path: problem.source} if problem else {}),
         }
-        build = functools.partial(self.builds.build, policy=policy, progress=progress)
+        build = functools.partial(self.build, policy=policy, progress=progress)
         child = self._spawner.spawn("model", policy.limits)
         worker = Worker(child, solution is None, files, build, policy.timeout)
         worker.post(
             "start", device=device, precision=policy.precision, own_folder=solution and solution.path.parent
         )
         return worker
+
+    def build(self, request: Request, policy: Policy, progress: Progress) -> Built:
+        return self.builds.build(request, policy, progress)
 
     @property
     def versions(self) -> dict[str, str | None]:

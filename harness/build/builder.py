@@ -122,9 +122,8 @@ class _Run:
 
     def _dependencies(self) -> list[str]:
         found = set()
-        for step in self.recipe.compiles:
-            listing = Path(f"{step.output}.d")
-            text = listing.read_text(errors="replace").partition(": ")[2] if listing.exists() else ""
+        for listing in Path.cwd().glob("*.d"):
+            text = listing.read_text(errors="replace").partition(": ")[2]
             found |= {
                 os.path.abspath(word.replace("\\ ", " ")) for word in re.findall(r"(?:\\ |[^\s\\])+", text)
             }

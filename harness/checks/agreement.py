@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from harness.checks import pattern, randomness
-from harness.checks.bench import GRADIENT, STATE, Bench, Trial
+from harness.checks.bench import GRADIENT, STATE, Bench, Tf32InDoubt, Trial
 from harness.checks.error import Difference, Error, flatten, rms, sample
 from harness.checks.tolerance import Tolerance, floor_for, precision_that_admits
 from harness.worker.protocol import Shadow
@@ -56,24 +56,30 @@ def compare(bench: Bench, trial: Trial) -> Mismatch | None:
             bench, trial, {path: (case.actual, case.floor) for path, case in doubtful.items()}
         )
         return Mismatch("random_mismatch", *found) if found else None
+    if bench.doubts_tf32:
+        raise Tf32InDoubt(max(case.error.relative for case in doubtful.values()))
     return _compare_exactly(bench, trial, list(doubtful.values()))
 
 
 def _compare_exactly(bench: Bench, trial: Trial, cases: list["_Comparison"]) -> Mismatch | None:
-    few = [
+    exact = _exact_outputs(bench, trial)
+    cases = _still_doubtful(cases, exact)
+    if few := [
         case
         for case in cases
         if case.expected.numel() < _FEW_ELEMENTS and len(case.own_errors) < _CALIBRATION_DRAWS
-    ]
-    if few:
+    ]:
         _calibrate(bench, trial, few)
-    exact = _exact_outputs(bench, trial)
-    for case in cases:
-        case.aim_at(exact.get(case.path))
-    cases = [case for case in cases if not case.tolerance.admits(case.error)]
+        cases = _still_doubtful(cases, exact := _exact_outputs(bench, trial))
     if cases and exact and not any(case.error.nonfinite for case in cases):
         _excuse_ill_conditioned(bench, trial, cases)
     return next((case.mismatch() for case in cases if not case.tolerance.admits(case.error)), None)
+
+
+def _still_doubtful(cases: list["_Comparison"], exact: dict[str, torch.Tensor]) -> list["_Comparison"]:
+    for case in cases:
+        case.aim_at(exact.get(case.path))
+    return [case for case in cases if not case.tolerance.admits(case.error)]
 
 
 def _exact_outputs(bench: Bench, trial: Trial) -> dict[str, torch.Tensor]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import torch
 
@@ -27,13 +26,15 @@ _NOISE = 3
 Outputs = list[torch.Tensor]
 
 
-@dataclass(frozen=True)
-class Audit:
-    findings: list[Finding]
-    flops: int | None
+def count_work(bench: Bench, instance: Instance) -> tuple[int | None, bool]:
+    """The reference's floating-point operations, and whether it has layers that cuDNN runs."""
+    reply = bench.shadow(
+        Call(instance.name, bench.training), instance.source.draw(_SEED), Shadow(count_flops=True)
+    )
+    return (reply.flops or None, reply.uses_cudnn) if reply else (None, False)
 
 
-def audit(bench: Bench, instance: Instance, slots: Sequence[Slot], most_tensors: int | None) -> Audit:
+def audit(bench: Bench, instance: Instance, slots: Sequence[Slot], most_tensors: int | None) -> list[Finding]:
     """Calls only throwaway copies. `most_tensors` bounds the inputs, and the parameters, that are tried one by one."""
     bench.reference.worker.ask("checkpoint", instance=instance.name)
     return _Auditor(bench, instance).run(slots, most_tensors)
@@ -68,17 +69,15 @@ class _Auditor:
             )
         )
 
-    def run(self, slots: Sequence[Slot], most: int | None) -> Audit:
-        counted = self.bench.shadow(self.call, self.inputs, Shadow(count_flops=True))
-        flops = counted.flops or None if counted else None
-        shapes = [tensor.shape for tensor in counted.tensors.values()] if counted else []
+    def run(self, slots: Sequence[Slot], most: int | None) -> list[Finding]:
+        reply = self.bench.shadow(self.call, self.inputs, Shadow())
+        shapes = [tensor.shape for tensor in reply.tensors.values()] if reply else []
         base = self.outputs()
-        findings = (
+        return (
             [Finding(code, "warning", message) for code, message in self._flaws(base, shapes, slots, most)]
             if base
             else []
         )
-        return Audit(findings, flops)
 
     def _flaws(
         self, base: Outputs, shapes: list[torch.Size], slots: Sequence[Slot], most: int | None

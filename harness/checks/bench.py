@@ -58,6 +58,11 @@ class Trial:
     least_scales: dict[str, float] = field(default_factory=dict)
 
 
+class Tf32InDoubt(Exception):
+    def __init__(self, relative: float) -> None:
+        self.relative = relative
+
+
 class Bench:
     reference: Side
     solution: Side
@@ -73,7 +78,10 @@ class Bench:
         self.problem, self.policy, self.result, self.device = problem, policy, result, device
         self._start_reference = start_reference
         self.training = policy.timing.mode == "train"
-        # Set where a solution is right only with cuDNN's TF32 off: the error that it may have with it on.
+        self.uses_cudnn = False
+        # Whether the first doubt should start the checks again with cuDNN's TF32 off.
+        self.doubts_tf32 = False
+        # Set while untimed calls have it off: the error that timed calls, which have it on, may have.
         self.tf32_error: float | None = None
         self._counters: dict[str, Iterator[int]] = {}
 

@@ -1,4 +1,4 @@
-"""What cuDNN's TF32 does to a comparison: it can leave the tolerance too wide, or too narrow."""
+"""A tolerance that the reference's own error has widened may be too wide to reject anything."""
 
 import torch
 
@@ -14,15 +14,6 @@ _SHARE_OF_DISTANCE = 0.3
 _WIDEST = 2e-2
 # How far beyond TF32's floor a solution that keeps some TF32 of its own may be.
 _MIXED_ERROR = 10 * FLOORS["tf32"]
-
-
-def may_be_cudnn_tf32(bench: Bench, instance: Instance, error: float) -> bool:
-    """cuDNN may use TF32 by default, and whether it does depends on a layer's shape and memory layout."""
-    if bench.device.type != "cuda" or bench.policy.precision != "fp32" or error > _WIDEST:
-        return False
-    bench.reference.worker.ask("checkpoint", instance=instance.name)
-    reply = bench.shadow(bench.new_call(instance), bench.draw(instance), Shadow(count_flops=True))
-    return bool(reply and reply.uses_cudnn)
 
 
 def check_looseness(bench: Bench, instance: Instance) -> None:
@@ -48,8 +39,10 @@ def check_looseness(bench: Bench, instance: Instance) -> None:
     )
     if allowed <= max(floor.rms, min(_SHARE_OF_DISTANCE * distance, max(_WIDEST, 4 * floor.rms))):
         return
-    if bench.device.type == "cuda" and _holds_without_tf32(
-        bench, instance, trial.inputs, sample(given), allowed
+    if (
+        bench.uses_cudnn
+        and bench.device.type == "cuda"
+        and _holds_without_tf32(bench, instance, trial.inputs, sample(given), allowed)
     ):
         return
     message = f"The reference's own rounding widens the tolerance to {allowed:.1e} of the output, and its answer to another input is {distance:.1e} away. A wrong solution could pass."

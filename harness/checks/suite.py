@@ -1,7 +1,7 @@
 """The checks that come before timing, in order. The first failure ends the judgement."""
 
 from harness.checks import gradients, looseness, memory, outputs, parameters, replay, state, variations
-from harness.checks.bench import Bench, Instance
+from harness.checks.bench import Bench, Instance, Tf32InDoubt
 from harness.checks.tolerance import FLOORS
 from harness.checks.trials import Disagreement
 from harness.result import Stop
@@ -12,17 +12,41 @@ _CASE_TRIALS = 2
 
 
 def check_all(bench: Bench, main: Instance, cases: dict[str, dict[str, object]], backward: bool) -> None:
+    """cuDNN may use TF32 by default, and whether it does depends on a layer's shape and memory layout.
+
+    So where a solution isn't at once within the floor, it is checked with that off on both sides. One with
+    TF32 kernels of its own fails there, and is then held to the reference's own error, as any other is.
+    """
+    bench.doubts_tf32 = bench.uses_cudnn and bench.device.type == "cuda" and bench.policy.precision == "fp32"
+    try:
+        return _check_once(bench, main, cases, backward)
+    except Tf32InDoubt as doubt:
+        tf32_error = min(FLOORS["bf16"], max(FLOORS["tf32"], 3 * doubt.relative))
+    finally:
+        bench.doubts_tf32 = False
+    exact_failure = _check_again(bench, main, cases, backward, tf32_error)
+    if exact_failure is None:
+        message = f"The checks passed with cuDNN's TF32 off on both sides. Timed calls had it on, as is torch's default, and were held to {tf32_error:.0e}."
+        bench.result.add("tf32_convolutions", "note", message)
+    elif failure := _check_again(bench, main, cases, backward, None):
+        raise exact_failure if exact_failure.relative > FLOORS["bf16"] else failure
+    return None
+
+
+def _check_again(
+    bench: Bench,
+    main: Instance,
+    cases: dict[str, dict[str, object]],
+    backward: bool,
+    tf32_error: float | None,
+) -> Disagreement | None:
+    bench.tf32_error, main.changes = tf32_error, (Changes(), Changes())
+    bench.construct(main)
     try:
         _check_once(bench, main, cases, backward)
-    except Disagreement as near_miss:
-        if not looseness.may_be_cudnn_tf32(bench, main, near_miss.relative):
-            raise
-        bench.tf32_error = min(FLOORS["bf16"], max(FLOORS["tf32"], 3 * near_miss.relative))
-        main.changes = (Changes(), Changes())
-        bench.construct(main)
-        _check_once(bench, main, cases, backward)
-        message = f"cuDNN chose TF32 for other layers than in the reference. The checks passed with it off on both sides; timed calls had it on, and were held to {bench.tf32_error:.0e}."
-        bench.result.add("tf32_convolutions", "note", message)
+    except Disagreement as failure:
+        return failure
+    return None
 
 
 def _check_once(bench: Bench, main: Instance, cases: dict[str, dict[str, object]], backward: bool) -> None:

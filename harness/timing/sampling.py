@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import os
 import random
-import signal
 import time
 from collections.abc import Iterator, Sequence
 
@@ -50,10 +49,10 @@ class Sampler:
         with _undisturbed(self._sides, pin=self._bench.device.type == "cuda"):
             warm = time.monotonic() + policy.warmup_seconds * (works_in_place or self._has_memory)
             while self._rounds < _WARMUP_ROUNDS or time.monotonic() < warm:
-                self._round(pausing=True)
+                self._round()
             deadline, done = time.monotonic() + policy.budget_seconds, False
             while not done:
-                trial, answers = self._round(pausing=True)
+                trial, answers = self._round()
                 for kept, answer in zip(replies, answers, strict=True):
                     kept.append(dataclasses.replace(answer, entries={}))
                 count = len(replies[0])
@@ -61,7 +60,7 @@ class Sampler:
                     count >= policy.min_rounds and (time.monotonic() > deadline or self._is_tight(replies))
                 )
                 if done or count <= _COMPARED_ROUNDS or self._random.random() < _COMPARED_SHARE:
-                    self._compare(trial)
+                    self._require(trial)
         return replies
 
     def _age(self, trial: Trial) -> None:
@@ -84,20 +83,17 @@ class Sampler:
         ours, theirs = ([reply.ms for reply in side] for side in replies[:2])
         return sum(statistics.sampling_error(ours, theirs)) <= self._bench.policy.timing.target_width
 
-    def _round(self, pausing: bool = False) -> tuple[Trial, list[Reply]]:
+    def _round(self) -> tuple[Trial, list[Reply]]:
         bench = self._bench
         inputs, call = (
             self._feed.next(),
             bench.new_call(self._instance, timed=True, rehearsals=self.rehearsals),
         )
         if self._has_memory:
-            with _running(bench.reference, pausing):
-                bench.reference.worker.ask("checkpoint", instance=call.instance)
+            bench.reference.worker.ask("checkpoint", instance=call.instance)
         replies = {}
         for side in self._random.sample(self._sides, len(self._sides)):
-            prepared = side.prepare(call, inputs)
-            with _running(side, pausing):
-                replies[side] = side.call(prepared)
+            replies[side] = side.call(side.prepare(call, inputs))
         self._rounds += 1
         check_conduct(replies[bench.solution])
         trial = Trial(
@@ -117,10 +113,6 @@ class Sampler:
             for path, tensor in again.tensors.items()
         )
 
-    def _compare(self, trial: Trial) -> None:
-        with _running(self._bench.reference, True), _running(self._bench.solution, True):
-            self._require(trial)
-
     def _require(self, trial: Trial) -> None:
         require(
             self._bench,
@@ -131,17 +123,6 @@ class Sampler:
 
 
 @contextlib.contextmanager
-def _running(side: Side, pausing: bool) -> Iterator[None]:
-    if pausing:
-        side.worker.child.signal(signal.SIGCONT)
-    try:
-        yield
-    finally:
-        if pausing:
-            side.worker.child.signal(signal.SIGSTOP)
-
-
-@contextlib.contextmanager
 def _undisturbed(sides: Sequence[Side], pin: bool) -> Iterator[None]:
     """Stops every worker between its calls, so that none can slow another or get at its inputs early.
 
@@ -149,15 +130,12 @@ def _undisturbed(sides: Sequence[Side], pin: bool) -> Iterator[None]:
     """
     allowed = os.sched_getaffinity(0)
     core = {random.choice(sorted(allowed - {psutil.Process().cpu_num()} or allowed))} if pin else allowed
-    try:
+    with contextlib.ExitStack() as stack:
         for side in sides:
             _set_cores(side, core)
-            side.worker.child.signal(signal.SIGSTOP)
+            stack.callback(_set_cores, side, allowed)
+            stack.enter_context(side.worker.paused_when_idle())
         yield
-    finally:
-        for side in sides:
-            side.worker.child.signal(signal.SIGCONT)
-            _set_cores(side, allowed)
 
 
 def _set_cores(side: Side, cores: set[int]) -> None:

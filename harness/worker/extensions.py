@@ -8,7 +8,9 @@ import errno
 import hashlib
 import inspect
 import os
+import select
 import threading
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -23,11 +25,15 @@ from harness.worker.channel import Channel
 
 # Past this the headers are a library such as CUTLASS, which the builder reads where it lies.
 _MAX_HEADER_BYTES = 2 << 20
+# An answer from the cache comes sooner than this.
+_CACHE_SECONDS = 0.1
 _REFUSED = (errno.EROFS, errno.EACCES)
 
 
 class Extensions:
-    def __init__(self, channel: Channel, folder: Path) -> None:
+    def __init__(self, channel: Channel, folder: Path, meanwhile: Callable[[], None]) -> None:
+        """`meanwhile` is called when a build has to be waited for."""
+        self._meanwhile = meanwhile
         self.loaded: dict[str, Any] = {}
         # The exceptions that builds have raised, by which a later failure is traced to one.
         self.failures: list[BaseException] = []
@@ -99,6 +105,8 @@ class Extensions:
 
     def _ask(self, message: dict[str, Any]) -> bytes:
         self._channel.send_json(message)
+        if not select.select([self._channel.socket], [], [], _CACHE_SECONDS)[0]:
+            self._meanwhile()
         if exception := self._channel.receive_pickled():
             raise getattr(builtins, exception[0], RuntimeError)(exception[1])
         return self._channel.take_attachment()

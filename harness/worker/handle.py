@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -53,6 +54,18 @@ class Worker:
         self._files = {str(path): text for path, text in files.items()}
         self._subject = "The reference" if is_reference else "The solution"
         self._asked: list[str] = []
+        self._pauses = False
+
+    @contextlib.contextmanager
+    def paused_when_idle(self) -> Iterator[None]:
+        """Its processes are stopped whenever it has nothing to answer."""
+        self._pauses = True
+        self.child.signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._pauses = False
+            self.child.signal(signal.SIGCONT)
 
     def close(self) -> None:
         self.child.close()
@@ -64,6 +77,8 @@ class Worker:
     def post(self, operation: str, descriptors: Sequence[int] = (), **arguments: Any) -> None:
         """Asks without waiting. Operations run in order."""
         self._asked.append(operation)
+        if self._pauses:
+            self.child.signal(signal.SIGCONT)
         # If it has ended, `collect` finds out why.
         with contextlib.suppress(ChildEnded):
             self.child.send((operation, arguments), descriptors)
@@ -88,6 +103,8 @@ class Worker:
                         "tampering",
                         f"The solution replaced {names}. Leave clocks, comparisons and the harness alone.",
                     )
+        if self._pauses:
+            self.child.signal(signal.SIGSTOP)
         return reply
 
     @contextlib.contextmanager

@@ -24,15 +24,14 @@ class Integrity:
         ]
         for label, module in list(sys.modules.items()):
             if label.startswith(("harness.worker.", "harness.cuda.")):
-                classes = [
-                    item
-                    for item in vars(module).values()
+                classes = {
+                    f"{label}.{name}": item
+                    for name, item in vars(module).items()
                     if inspect.isclass(item) and item.__module__ == label
-                ]
-                for holder in (module, *classes):
-                    names = [name for name, item in vars(holder).items() if callable(item)]
+                }
+                for title, holder in {label: module, **classes}.items():
                     owners.append(
-                        (label if holder is module else f"{label}.{holder.__name__}", holder, names)
+                        (title, holder, [name for name, item in vars(holder).items() if callable(item)])
                     )
         self._known = [
             (f"{label}.{name}", vars(owner), name, vars(owner).get(name))

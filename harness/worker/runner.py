@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 import threading
 import time
@@ -60,9 +61,10 @@ class Runner:
     def __init__(self, channel: Channel, builds: Channel, folder: Path) -> None:
         self.integrity = Integrity()
         self._channel, self._folder = channel, folder
-        self._extensions = Extensions(builds, folder)
+        self._extensions = Extensions(builds, folder, self.load_libraries)
         self._device = torch.device("cpu")
         self._wanted_gpu = False
+        self._problem: Problem | None = None
         self._buffers: dict[str, Buffer] = {}
         self._models: dict[str, nn.Module] = {}
         self._checkpoints: dict[str, nn.Module] = {}
@@ -110,6 +112,16 @@ class Runner:
                 raise
 
         torch.cuda._lazy_init = noting
+
+    def load_libraries(self) -> None:
+        """cuBLAS and cuDNN take half a second to load, which is better spent while something else is waited for."""
+        if self._device.type == "cuda" and self._problem and not self._models:
+            with contextlib.suppress(RuntimeError), torch.no_grad():
+                square = torch.zeros(2, 8, 8, 8, device=self._device)
+                if re.search(r"Linear|matmul|mm\(|@", self._problem.source):
+                    torch.matmul(square, square)
+                if re.search(r"[cC]onv", self._problem.source):
+                    torch.conv2d(square, square[:, :, :3, :3].contiguous())
 
     def load(
         self, problem: Problem | None, solution: Solution | None, constants: Mapping[str, Any], seed: int

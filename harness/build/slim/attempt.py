@@ -17,6 +17,7 @@ from harness.build.slim import blame, screen, skeleton
 from harness.build.slim.headers import lean_includes, write_headers
 from harness.build.slim.index import Index
 from harness.build.slim.kit import Kit
+from harness.build.slim.stages import run_in_stages
 from harness.build.slim.unit import INCLUDE, Unit
 from harness.build.steps import Ended, Job, Shell
 from harness.build.toolchain import Toolchain
@@ -98,7 +99,8 @@ class SlimAttempt:
             folder = Path(f"{step.output}.{'lean' if lean else 'complete'}").absolute()
             write_headers(self.units[step], folder, self._lean[step] if lean else None)
             includes = " ".join(f"-I{shlex.quote(str(path))}" for path in (folder, skeleton.INCLUDE))
-            return shell(command.replace(f"-I{SLIM_FOLDER}", includes))
+            slim = command.replace(f"-I{SLIM_FOLDER}", includes)
+            return run_in_stages(slim, step.output, shell) if step.is_cuda else shell(slim)
 
         return compile_step
 

@@ -40,13 +40,21 @@ class Index:
 
     def closure(self, spellings: Iterable[str]) -> set[str]:
         """The paths of all that including these headers brings in."""
-        seen: set[str] = set()
-        pending = [self.spellings[name] for name in spellings if name in self.spellings]
-        while pending:
-            if (path := pending.pop()) not in seen:
-                seen.add(path)
-                pending += self.headers[path].includes
-        return seen
+        return set().union(
+            *(self._below(self.spellings[name]) for name in spellings if name in self.spellings)
+        )
+
+    @functools.cached_property
+    def _closures(self) -> dict[str, set[str]]:
+        return {}
+
+    def _below(self, root: str) -> set[str]:
+        if root not in self._closures:
+            seen, fresh = {root}, {root}
+            while fresh := set().union(*(self.headers[path].includes for path in fresh)) - seen:
+                seen |= fresh
+            self._closures[root] = seen
+        return self._closures[root]
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self)))

@@ -64,4 +64,9 @@ struct TensorOptions {
   uint16_t opaque_[4];
 };
 
+template <typename T>
+TensorOptions dtype() {
+  return TensorOptions().dtype<T>();
+}
+
 }  // namespace c10
