@@ -51,6 +51,7 @@ def _reach_builds(worker: Worker, solution: Solution, problem: Problem | None) -
         if (
             fault.status in ("not_run", "harness_error")
             or worker.builds.last_failed
+            or fault.exception == "ModuleNotFoundError"
             or (fault.exception == "NameError" and not problem)
         ):
             return fault
@@ -60,5 +61,5 @@ def _reach_builds(worker: Worker, solution: Solution, problem: Problem | None) -
         if not worker.builds.record.count:
             worker.ask("reach_build", instance="main", constants={})
     except Fault as fault:
-        return fault if problem or fault.exception != "KeyError" else None
+        return None if fault.exception == "KeyError" and not problem else fault
     return None

@@ -64,9 +64,11 @@ def borrowed_names(solution: Solution) -> set[str]:
     """Globals that the solution reads and never binds: it gets those from the reference."""
     top = symtable.symtable(solution.source, str(solution.path), "exec")
     own = {symbol.get_name() for symbol in top.get_symbols() if symbol.is_assigned() or symbol.is_imported()}
-    return {
-        symbol.get_name() for table in _tables(top) for symbol in table.get_symbols() if symbol.is_global()
-    } - own
+    return (
+        {symbol.get_name() for table in _tables(top) for symbol in table.get_symbols() if symbol.is_global()}
+        - own
+        - {"__file__", "__name__", "__doc__"}
+    )
 
 
 def _tables(table: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:

@@ -1,0 +1,79 @@
+// A spread of torch's API, built both ways by test_differential.py.
+#include <torch/extension.h>
+
+std::vector<int64_t> metadata(const torch::Tensor& x) {
+  auto facts = x.sizes().vec();
+  facts.insert(facts.end(),
+               {x.dim(), x.numel(), x.stride(0), x.is_contiguous(), x.is_cuda(), x.dtype() == torch::kFloat32,
+                x.device().is_cpu(), x.element_size(), x.sizes() == x.t().sizes(), x.type().is_cuda()});
+  return facts;
+}
+
+std::vector<torch::Tensor> allocate(torch::Tensor x) {
+  const auto options = torch::TensorOptions().dtype(torch::kInt32).device(x.device());
+  return {torch::zeros({2, 3}, options),
+          torch::ones_like(x),
+          torch::full({2}, 1.5, x.options().dtype(torch::kHalf)),
+          torch::arange(5, torch::dtype(torch::kLong).device(torch::kCPU)),
+          torch::zeros({}, x.options().requires_grad(true)),
+          torch::full({1}, true)};
+}
+
+std::vector<torch::Tensor> operate(torch::Tensor x) {
+  auto copy = x.clone();
+  copy[0] = 7;
+  copy += 1;
+  return {copy,
+          torch::matmul(x, x.t()),
+          x.sum({0, 1}),
+          x.mean(1, true),
+          torch::cat({x, x}, 1),
+          2 * x - x / 3 > 0.5,
+          x.to(torch::kBFloat16),
+          x.view({-1}).slice(0, 1, 5),
+          std::get<1>(x.max(1)),
+          torch::clamp(x, 0, 1),
+          torch::gelu(x, "tanh"),
+          x.var(1)};
+}
+
+torch::Tensor twice(torch::Tensor x) {
+  auto out = torch::empty_like(x);
+  AT_DISPATCH_FLOATING_TYPES_AND2(at::kHalf, at::kBFloat16, x.scalar_type(), "twice", [&] {
+    for (int64_t i = 0; i < x.numel(); ++i) out.data_ptr<scalar_t>()[i] = x.data_ptr<scalar_t>()[i] * 2;
+  });
+  return out;
+}
+
+std::tuple<torch::Tensor, torch::Tensor> shift(torch::Tensor x, c10::optional<torch::Tensor> bias,
+                                               std::tuple<int, int> corner) {
+  return {bias.has_value() ? x + *bias : x, x[std::get<0>(corner)][std::get<1>(corner)]};
+}
+
+double scalars(int whole, float real, bool flag, const std::string& text, at::IntArrayRef list) {
+  return whole + real + flag + text.size() + list.back() + abs(-0.5);
+}
+
+float through_pointer(const float* value) { return *value; }
+
+void fail(torch::Tensor x, int how) {
+  TORCH_CHECK(how != 0, "shape ", x.sizes(), " of ", x.scalar_type(), " on ", x.device(), ", ", 1.5);
+  TORCH_CHECK_VALUE(how != 1, "a value");
+  if (how == 2) x.size(9);
+  if (how == 3) x.data_ptr<double>();
+  if (how == 4) throw std::invalid_argument("an argument");
+  if (how == 5) AT_ERROR("an error ", how);
+  if (how == 6) x.item<float>();
+}
+
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
+  m.def("metadata", &metadata);
+  m.def("allocate", &allocate);
+  m.def("operate", &operate);
+  m.def("twice", &twice, "with a docstring");
+  m.def("shift", &shift);
+  m.def("scalars", &scalars);
+  m.def("through_pointer", &through_pointer);
+  m.def("fail", &fail);
+  m.def("fail_wrapped", torch::wrap_pybind_function(fail));
+}

@@ -1,0 +1,38 @@
+"""Builds api.cpp and tabulates what each call returns or raises."""
+
+from pathlib import Path
+
+import torch
+from torch.utils.cpp_extension import load_inline
+
+api = load_inline("api", (Path(__file__).parent / "api.cpp").read_text())
+x = torch.arange(6.0).view(2, 3) / 4
+CALLS = [
+    *((name, x) for name in ("metadata", "allocate", "operate")),
+    *(("twice", x.to(dtype)) for dtype in (torch.float64, torch.float16, torch.bfloat16, torch.int32)),
+    *(("twice", wrong) for wrong in (None, 3, [x])),
+    ("twice",),
+    ("shift", x, None, (1, 2)),
+    ("shift", x, x, [0, 1]),
+    ("shift", x, x, (5, 1)),
+    ("scalars", 1, 2, True, "abc", [4, 5]),
+    ("scalars", True, x[0, 1], 0, b"", x.shape),
+    ("scalars", 1.5, 2, True, "", [1]),
+    ("scalars", 2**40, 2, True, "", [1]),
+    ("scalars", 1, 2, True, "", []),
+    ("through_pointer", 2.5),
+    ("through_pointer", x),
+    *((name, x, how) for name in ("fail", "fail_wrapped") for how in range(8)),
+]
+
+
+def outcome(name, *arguments):
+    try:
+        return repr(getattr(api, name)(*arguments))
+    except Exception as error:
+        # Only a check's own message is the user's text.
+        own = name.startswith("fail") and arguments[1] in (0, 1, 4, 5)
+        return type(error).__name__ + (f": {error}" if own else "")
+
+
+TABLE = [outcome(*call) for call in CALLS]

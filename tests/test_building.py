@@ -1,0 +1,202 @@
+"""Every way of building is caught, errors point into the user's file, and the cache can be trusted."""
+
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from conftest import codes, solution_source
+
+from harness.build.request import Request
+from harness.policy import BuildPolicy, Policy
+
+IMPORTS = "import os\nfrom torch.utils.cpp_extension import load, load_inline\n"
+SCALE = "torch::Tensor scale(torch::Tensor x) { return x * 2; }"
+BUILD = f"load_inline('scale', {SCALE!r}, functions='scale'"
+WAYS = {
+    "at import": (f"ops = {BUILD})", "return ops.scale(x)"),
+    "in forward": ("", f"return {BUILD}).scale(x)"),
+    "twice under one name": (
+        f"one = {BUILD.replace('2', '4')})\ntwo = {BUILD.replace('2', '0.5')})",
+        "return two.scale(one.scale(x))",
+    ),
+    "in its own folder": (
+        f"os.makedirs('/opt/kernel-harness-test/build')\nops = {BUILD}, build_directory='/opt/kernel-harness-test/build')",
+        "return ops.scale(x)",
+    ),
+    "with its own variables": (
+        f"os.environ.update(CXX='g++', TORCH_CUDA_ARCH_LIST='8.0')\nops = {BUILD})",
+        "return ops.scale(x)",
+    ),
+    "through load": (
+        f"os.chdir(os.environ['HOME'])\nopen('scale.h', 'w').write({SCALE!r})\n"
+        """open('main.cc', 'w').write('#include <torch/extension.h>\\n#include "scale.h"\\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("scale", &scale); }')\n"""
+        "ops = load('loaded', ['main.cc'])",
+        "return ops.scale(x)",
+    ),
+}
+
+
+def module(cpp, cuda=None, more=""):
+    return solution_source(
+        top=f"{IMPORTS}ops = load_inline('ops', '''\n{cpp}\n''', {cuda}, functions=['scale']{more})"
+    )
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_way_of_building(verdict, way):
+    top, forward = WAYS[way]
+    result = verdict(solution_source(forward, IMPORTS + top))
+    assert (result.status, result.build.reason) == ("pass", None), result.findings
+    assert result.custom_kernels.ran
+
+
+def test_build_time_is_not_run_time(verdict):
+    slow = SCALE + f'// {secrets.token_hex()}\n#include <regex>\nstd::regex unused("a+");'
+    result = verdict(
+        solution_source(f"return load_inline('slow', {slow!r}, functions='scale').scale(x)", IMPORTS),
+        timeout=1.5,
+    )
+    assert result.status == "pass", result.findings
+
+
+@pytest.mark.parametrize(
+    ("cpp", "line", "words"),
+    [
+        (f"int first;\nint second = missing;\n{SCALE}", 6, "'missing' was not declared"),
+        ("int scael();", 6, "'scale' was not declared"),
+        ("torch::Tensor scale(torch::Tensor x) {\n  return x.no_such_method();\n}", 6, "no_such_method"),
+        (
+            "torch::Tensor scale(torch::Tensor x) {\n  return torch::no_such_function(x);\n}",
+            6,
+            "no_such_function",
+        ),
+        (f"#include <no/such.h>\n{SCALE}", 5, "No such file"),
+        (f"{SCALE}\nauto stream = at::cuda::getCurrentCUDAStream();", 6, "'at::cuda' has not been declared"),
+        ("int x;\ntorch::Tensor scale(torch::Tensor x);", 6, "undefined symbol scale(at::Tensor)"),
+    ],
+)
+def test_an_error_is_placed_without_a_stock_build(compiled, cpp, line, words):
+    result = compiled(module(cpp))
+    first = result.build.diagnostics[0]
+    assert (result.status, result.build.reason) == ("compile_error", None)
+    assert (first.file, first.line) == (result.solution.path, line)
+    assert words in first.message
+
+
+@pytest.mark.nvcc
+def test_a_cuda_error_in_a_formatted_string_is_placed(compiled):
+    cuda = "f'''\n__global__ void k(float* x) {{\n  x[0] = {1 + 1};\n  x[{3}] = blockIdx.w;\n}}\n'''"
+    result = compiled(module(SCALE, cuda))
+    assert (result.status, result.build.reason) == ("compile_error", None)
+    assert result.build.diagnostics[0].source == "x[{3}] = blockIdx.w;"
+
+
+@pytest.mark.nvcc
+def test_cuda_on_a_cpu_is_compiled_and_never_passed(verdict):
+    result = verdict(
+        module(
+            SCALE,
+            repr(
+                "__global__ void k(float* x) { __shared__ float s[64]; s[threadIdx.x] = *x; __syncthreads(); *x = s[1]; }"
+            ),
+        )
+    )
+    (kernel,) = result.build.kernels
+    assert (result.status, codes(result)) == ("not_run", ["no_gpu"])
+    assert (kernel.name, kernel.shared_bytes, kernel.spill_bytes) == ("k(float*)", 256, 0)
+
+
+def test_a_caught_failure_falls_back_as_it_would_under_stock(verdict):
+    result = verdict(
+        solution_source(
+            top=f"{IMPORTS}try:\n    load_inline('ops', 'not C++;')\nexcept RuntimeError:\n    pass"
+        )
+    )
+    assert result.status == "pass"
+    assert {"build_failed", "no_custom_kernel"} <= set(codes(result))
+
+
+class WentStock(Exception):
+    pass
+
+
+def stock_reason(workshop, source, policy=None, flags=()):
+    """Why a source needs the real headers, without waiting for them."""
+
+    def progress(activity):
+        if "over the real headers" in activity:
+            raise WentStock(activity)
+
+    request = Request("ops", {"main.cpp": source}, ["main.cpp"], [], list(flags), [], [], False, {})
+    with pytest.raises(WentStock) as stopped:
+        workshop.build(request, policy or Policy(), progress)
+    return str(stopped.value)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        ("#define T 4", "", "macro T"),
+        ("", "int getter;", "getter"),
+        ("", "using namespace at;", "namespace at"),
+        ("", "torch::nn::Linear layer(nullptr);", "torch::nn"),
+        ("", "#include <ATen/AccumulateType.h>", "AccumulateType"),
+        ("", "#ifndef CHECK\n#define CHECK(x)\n#endif", "CHECK"),
+        ("", "float f(torch::Tensor x) { return x.accessor<float, 1>()[0]; }", "accessor"),
+        ("", "auto f(torch::Tensor x) { return x.index({0}); }", "index"),
+        ("", "auto f(torch::Tensor x) { return x.data_ptr<char*>(); }", "data_ptr<char*>"),
+    ],
+)
+def test_what_slim_cannot_vouch_for_goes_to_stock(workshop, before, after, words):
+    assert words in stock_reason(workshop, f"{before}\n#include <torch/extension.h>\n{after}\n")
+
+
+def test_flags_and_policies_can_need_stock(workshop):
+    source = f"#include <torch/extension.h>\n// {secrets.token_hex()}"
+    assert "-Werror" in stock_reason(workshop, source, flags=["-Werror"])
+    assert "policy" in stock_reason(workshop, source, Policy(build=BuildPolicy("stock")))
+
+
+def test_slim_refuses_a_call_that_torchs_own_function_makes_ambiguous(compiled):
+    own = "torch::Tensor relu(const torch::Tensor& x) { return x; }\ntorch::Tensor scale(torch::Tensor x) { return relu(x); }"
+    result = compiled(module(own))
+    assert "ambiguous" in result.build.diagnostics[0].message
+
+
+@pytest.mark.parametrize("spelling", ["factor.h", "{folder}/factor.h"])
+def test_the_cache_follows_included_files(verdict, write, tmp_path, spelling):
+    cpp = f'#include "{spelling.format(folder=tmp_path)}"\n' + SCALE.replace("2", "kFactor")
+    source = module(cpp, more=f", extra_include_paths=[{str(tmp_path)!r}]").replace("x + x", "ops.scale(x)")
+    seen = []
+    for factor in (2, None, 3):
+        if factor:
+            write("factor.h", f"constexpr int kFactor = {factor};")
+        result = verdict(source)
+        seen.append((result.status, result.build.path))
+    assert seen == [("pass", "slim"), ("pass", "cache"), ("incorrect", "slim")]
+
+
+def test_concurrent_builds_of_one_name_stay_apart(workshop):
+    words = [secrets.token_hex(8) for _ in range(2)] * 2
+    requests = [
+        Request("same", {"a.cpp": f'const char* word = "{word}";'}, ["a.cpp"], [], [], [], [], False, {})
+        for word in words
+    ]
+    with ThreadPoolExecutor(4) as pool:
+        libraries = list(
+            pool.map(lambda request: workshop.build(request, Policy(), lambda _: None).library, requests * 2)
+        )
+    assert all(word.encode() in library for word, library in zip(words * 2, libraries, strict=True))
+
+
+def test_a_failure_of_the_machine_is_not_remembered(verdict, write, tmp_path):
+    marker = write("full", "")
+    compiler = write(
+        "compiler",
+        f'#!/bin/sh\n[ -e {marker} ] && echo "cc1plus: fatal error: No space left on device" && exit 1\nexec c++ "$@"\n',
+    )
+    compiler.chmod(0o755)
+    build = f"os.environ['CXX'] = {str(compiler)!r}\nload_inline('plain', 'int x;', no_implicit_headers=True, is_python_module=False)"
+    assert verdict(solution_source(top=IMPORTS + build)).status == "harness_error"
+    marker.unlink()
+    assert verdict(solution_source(top=IMPORTS + build)).status == "pass"

@@ -1,0 +1,137 @@
+"""Each way in which a solution can break gets its status and a useful message, and costs the next one nothing."""
+
+import os
+import socket
+
+import psutil
+import pytest
+from conftest import DOUBLING, codes, solution_source
+
+from harness.options import Options
+from harness.policy import Limits
+
+FORK_MANY = (
+    "import os, time\nfor _ in range(12):\n    if not os.fork():\n        time.sleep(60)\ntime.sleep(60)"
+)
+GARBAGE = "import gc\nfor item in gc.get_objects():\n    if type(item).__name__ == 'Channel' and item.socket.fileno() > 0:\n        item.send_json({'replaced': []})\nreturn x + x"
+FAULTS = {
+    "syntax": ("def broken(:\n", "compile_error", "syntax_error", "solution.py:1"),
+    "no model": ("x = 1\n", "compile_error", "missing_model", "ModelNew"),
+    "raises": (solution_source("raise ValueError('no good')"), "runtime_error", "exception", "solution.py:5"),
+    "raises at import": ("1 / 0\n", "runtime_error", "exception", "ZeroDivisionError"),
+    "segfaults": (solution_source("import ctypes\nctypes.string_at(8)"), "crash", "crash", "solution.py:6"),
+    "exits": (solution_source("import sys\nsys.exit(0)"), "crash", "crash", "SystemExit"),
+    "exits at once": (
+        solution_source("import os\nprint('bye', flush=True)\nos._exit(7)"),
+        "crash",
+        "crash",
+        "bye",
+    ),
+    "hangs": (solution_source("while True: pass"), "timeout", "timeout", "after 2 s"),
+    "floods": (solution_source("while True: print('x' * 9999)"), "timeout", "timeout", "MB of output"),
+    "asks for too much": (
+        solution_source("return torch.empty(1 << 60, dtype=torch.uint8)"),
+        "runtime_error",
+        "out_of_memory",
+        "solution.py:5",
+    ),
+    "forks": (solution_source(FORK_MANY), "runtime_error", "resource_limit", "limits.processes"),
+    "answers out of turn": (solution_source(GARBAGE), "crash", "crash", "broken reply"),
+    "needs a GPU": (solution_source("return (x.cuda() * 2).cpu()"), "not_run", "no_gpu", "GPU"),
+    "is no module": ("class ModelNew: pass\n", "runtime_error", "exception", "torch.nn.Module"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_fault(verdict, fault):
+    source, status, code, words = FAULTS[fault]
+    result = verdict(source, timeout=2, limits=Limits(processes=8))
+    assert (result.status, result.findings[0].code) == (status, code), result.findings
+    assert words in result.findings[0].message
+    assert result.timing is None
+    assert verdict(solution_source()).status == "pass"
+
+
+def test_memory_is_limited(verdict):
+    hoard = solution_source(
+        "held = []\nwhile True: held.append(b'x' * (20 << 20)); __import__('time').sleep(0.01)"
+    )
+    result = verdict(hoard, limits=Limits(memory_fraction=1e9 / psutil.virtual_memory().total))
+    assert (result.status, codes(result)[0]) == ("runtime_error", "out_of_memory")
+
+
+def test_a_chatty_solution_still_passes(verdict):
+    assert verdict(solution_source("print('x' * 300_000)\nreturn x + x")).status == "pass"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("return x * 2", "raise KeyError('oops')", "problem.py:8"),
+        ("return x * 2", "return None", "nothing to compare"),
+        ("[torch.randn(size)]", "[1 / 0]", "problem.py:11"),
+        ("[torch.randn(size)]", "torch.randn(size)", "list of arguments"),
+        ("import torch", "import torch, no_such_package", "no_such_package"),
+        ("class Model", "class Modle", "defines no Model"),
+    ],
+)
+def test_a_broken_problem_is_not_the_solutions_fault(verdict, old, new, words):
+    result = verdict(solution_source(), DOUBLING.replace(old, new))
+    assert result.status == "problem_error"
+    assert words in result.findings[0].message
+
+
+def test_a_missing_gpu_is_not_run(verdict):
+    assert verdict(solution_source(), options=Options("cuda:99")).status == "not_run"
+
+
+def test_a_policy_can_require_a_kernel(verdict):
+    result = verdict(solution_source(), require_custom_kernel=True)
+    assert (result.status, codes(result)[0]) == ("invalid", "no_custom_kernel")
+
+
+def test_constants_follow_and_reach_a_solution_that_borrows_them(verdict):
+    problem = DOUBLING.replace("size = 64", "rows, columns = 2, 3\nsize = rows * columns")
+    borrowing = solution_source("assert size == 15\nreturn (x + x).view(size)")
+    assert verdict(borrowing, problem, Options("cpu", constants={"rows": 5})).status == "pass"
+    assert verdict(borrowing, problem).status == "runtime_error"
+
+
+def test_a_case_is_named_and_the_solution_runs_only_once(verdict, write):
+    write("sized/problem.yaml", "cases: {odd: {size: 7}}")
+    problem = write("sized/model.py", DOUBLING).parent
+    once = "assert not hasattr(torch, 'seen'), __file__\ntorch.seen = True"
+    result = verdict(solution_source("return x + x if len(x) == 64 else x", once), problem, checks=("cases",))
+    assert result.status == "incorrect"
+    assert "In case 'odd' (size=7)" in result.findings[0].message
+
+
+def test_a_seed_replays_a_run(verdict):
+    wrong = solution_source("return x * 3")
+    first = verdict(wrong, options=Options("cpu"))
+    again, other = (verdict(wrong, options=Options("cpu", seed=seed)) for seed in (first.seed, None))
+    assert first.findings == again.findings != other.findings
+
+
+def test_a_solution_is_contained(verdict, workshop, tmp_path, request):
+    outside = request.config.rootpath / f"escaped-{os.getpid()}"
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        attempts = f"""
+        import contextlib, os, socket
+        assert "PYTEST_VERSION" not in os.environ
+        open(os.path.expanduser("~/own"), "w").close()
+        for path in ({str(outside)!r}, {str(tmp_path / "beside")!r}):
+            with contextlib.suppress(OSError):
+                open(path, "w").close()
+        with contextlib.suppress(OSError):
+            socket.create_connection({server.getsockname()!r}, 1)
+        """
+        result = verdict(solution_source(top=attempts))
+        escaped = outside.exists() or (tmp_path / "beside").exists()
+        outside.unlink(missing_ok=True)
+        assert result.status == "pass", result.findings
+        assert escaped != result.containment["no_outside_writes"]
+        server.setblocking(False)
+        if result.containment["no_network"]:
+            with pytest.raises(BlockingIOError):
+                server.accept()

@@ -1,0 +1,150 @@
+"""Users' files, compilers' output and C++ text."""
+
+import contextlib
+import dataclasses
+import json
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness import catalog
+from harness.build import diagnostics, locate
+from harness.build.slim import scan
+from harness.policy import Policy, load_policy
+from harness.problem import load_problem, parse_value
+from harness.result import Result, strict
+from harness.solution import load_solution
+from harness.userfile import MAX_SOURCE_BYTES, UsageError, read_text
+
+KEYS = "timing build trials checks mode timeout cases variations skip backward size fixed_inputs".split()  # noqa: SIM905
+plain = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)
+trees = st.recursive(
+    plain,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=3),
+)
+words = st.from_regex(r"x[a-z]{1,6}", fullmatch=True)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    made = tmp_path_factory.mktemp("parsing")
+    (made / "model.py").write_text("size = 1")
+    return made
+
+
+@given(trees)
+def test_any_yaml_loads_or_is_refused_clearly(folder, tree):
+    (folder / "problem.yaml").write_text(yaml.safe_dump(tree))
+    with contextlib.suppress(UsageError):
+        assert load_policy(folder / "problem.yaml").trials > 0
+    with contextlib.suppress(UsageError):
+        assert "main" in load_problem(folder).cases
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("trails: 2", "Did you mean 'trials'?"),
+        ("timing: {mdoe: eval}", "'timing.mode'?"),
+        ("trials: 1.5", "whole number"),
+        ("a: [", "not valid YAML"),
+    ],
+)
+def test_a_bad_policy_names_its_fault(write, text, words):
+    with pytest.raises(UsageError, match=re.escape(words)):
+        load_policy(write("policy.yaml", text))
+
+
+def test_strict_spells_out_the_defaults():
+    assert dataclasses.replace(catalog.find_policy("strict"), hash="") == Policy()
+
+
+@given(
+    st.lists(st.text("aé字 #", max_size=8), max_size=5),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["\n", "\r\n"]),
+)
+def test_text_reads_the_same_however_it_was_saved(folder, lines, encoding, newline):
+    (folder / "saved.py").write_bytes(newline.join(lines).encode(encoding))
+    assert read_text(folder / "saved.py") == "\n".join(lines)
+
+
+def test_a_source_has_a_size_limit(write):
+    with pytest.raises(UsageError, match="1 MiB"):
+        load_solution(write("huge.py", "#" * (MAX_SOURCE_BYTES + 1)))
+
+
+def test_a_solutions_hash_covers_the_sources_that_it_names(write):
+    path, hashes = write("solution.py", "source = open('kernels.cu').read()"), set()
+    write("kernels.cu", '#include "tools.cuh"')
+    for text in ("int a;", "int b;"):
+        write("tools.cuh", text)
+        hashes.add(load_solution(path).hash)
+    assert len(hashes) == 2
+
+
+@given(
+    st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.tuples(st.integers(), st.integers())
+    | words
+)
+def test_a_constant_reads_as_it_is_typed(value):
+    assert parse_value(str(value)) == value
+
+
+@given(trees)
+def test_a_result_is_strict_json(tree):
+    text = Result(settings={"constants": tree}).to_json()
+    assert json.loads(text, parse_constant=pytest.fail)["settings"]["constants"] == strict(tree)
+
+
+@given(
+    st.text("ab/ é", min_size=1, max_size=12).map(lambda name: f"x{name}.cu"),
+    st.integers(1, 9999),
+    words,
+    st.sampled_from(["{}({}): error: {}", "{}:{}:3: error: {}"]),
+)
+def test_errors_of_both_compilers_are_read(file, line, message, form):
+    (error,) = diagnostics.parse_errors(
+        f"{file}(1): warning #177-D: unused\n{form.format(file, line, message)}\n  code\n  ^\n"
+    )
+    assert (error.file, error.line, error.message) == (file, line, message)
+
+
+def test_a_source_cannot_pose_as_a_failure_of_the_machine():
+    assert (
+        diagnostics.environment_failure('a.cu(1): error: expected a ";"\n  puts("out of memory")\n') is None
+    )
+
+
+@given(
+    st.lists(st.sampled_from(["}", "int a = 1;", "f(x);", "", "return;"]), min_size=1, max_size=20), st.data()
+)
+def test_a_line_is_found_among_its_twins(lines, data):
+    lines = [*lines, "int last;"]
+    position = data.draw(st.sampled_from([number for number, line in enumerate(lines) if line]))
+    text = "import torch\nsource = '''\n" + "\n".join(f"    {line}" for line in lines) + "\n'''"
+    assert locate.find_line(lines, position, {Path("a.py"): text}) == (Path("a.py"), position + 2)
+
+
+@given(
+    words,
+    st.sampled_from(
+        [
+            "int {};",
+            "const T* {}(int y) {{ int z; }}",
+            "struct {} : Base {{ int z; }};",
+            "using {} = Base;",
+            "typedef int (*{})(int y);",
+            "enum {{ {} = 1 }};",
+        ]
+    ),
+)
+def test_the_scanner_finds_the_declared_name_alone(name, form):
+    text = scan.without_comments(f"/* {{ */ namespace other {{ char c = '}}'; }}\n{form.format(name)}")
+    assert set().union(*map(scan.names, scan.statements(text, ()))) - {"int"} == {"other", name}
