@@ -86,7 +86,8 @@ def report(rows: list[Row], named: list[Row]) -> None:
     reached = [row for row in rows if row.ours or row.stock]
     slim = [row for row in reached if all(build.outcome.path == "slim" for build in row.ours)]
     print(
-        f"{len(rows)} files, of which {len(reached)} reach a build and {sum(row.stock_builds is False for row in reached)} of those fail it"
+        f"{len(rows)} files, of which {len(reached)} reach a build and"
+        f" {sum(row.stock_builds is False for row in reached)} of those fail it"
     )
     print(f"settled without a stock build: {len(slim)} ({len(slim) / max(1, len(reached)):.0%})")
     for row in reached:
@@ -100,7 +101,8 @@ def report(rows: list[Row], named: list[Row]) -> None:
         stock, ours = (statistics.median(row.seconds[side] for row in timed) for side in (0, 1))
         ratios = sorted(row.seconds[0] / row.seconds[1] for row in timed)
         print(
-            f"{len(timed)} timed: stock {stock:.1f} s, ours {ours:.2f} s; median ratio {statistics.median(ratios):.1f}, from {ratios[0]:.1f} to {ratios[-1]:.1f}"
+            f"{len(timed)} timed: stock {stock:.1f} s, ours {ours:.2f} s; median ratio"
+            f" {statistics.median(ratios):.1f}, from {ratios[0]:.1f} to {ratios[-1]:.1f}"
         )
         built = [row for row in timed if row.builds]
         print(f"same machine code: {sum(row.same_code for row in built)} of {len(built)}")

@@ -1,4 +1,4 @@
-"""Can a time be believed? A reference against itself, and a kernel that spins for a known time. Needs a GPU."""
+"""Times a reference against itself, and a kernel that spins for a known time. Needs a GPU."""
 
 import argparse
 import dataclasses
@@ -59,7 +59,8 @@ def main() -> None:
         )
         for wanted, measured in zip(SPINS_US, spun_us, strict=True):
             print(
-                f"a spin of {wanted} us: {measured - empty_us:.1f} us, net of an empty kernel's {empty_us:.1f} us"
+                f"a spin of {wanted} us: {measured - empty_us:.1f} us, net of an empty kernel's"
+                f" {empty_us:.1f} us"
             )
 
 

@@ -1,4 +1,4 @@
-"""Builds a solution without judging it. Needs no GPU, and no problem unless the constructor takes arguments."""
+"""Builds a solution without judging it. Needs no GPU, and a problem only for constructor arguments."""
 
 import contextlib
 

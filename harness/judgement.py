@@ -77,7 +77,10 @@ class Judgement:
         try:
             yield
         except torch.OutOfMemoryError as error:
-            message = f"The harness's own buffers don't fit on this device ({str(error)[:120]}). Shrink the problem with --set."
+            message = (
+                f"The harness's own buffers don't fit on this device ({str(error)[:120]}). Shrink the problem"
+                " with --set."
+            )
             raise Stop("not_run", "out_of_memory", message) from None
 
     def turn(self) -> contextlib.AbstractContextManager[None]:
@@ -96,7 +99,8 @@ class Judgement:
                 raise Stop(
                     "not_run",
                     "no_gpu",
-                    f"torch {torch.__version__} can't use the {self._device.name}. Run `doctor`, or pass --device cpu.",
+                    f"torch {torch.__version__} can't use the {self._device.name}. Run `doctor`, or pass"
+                    " --device cpu.",
                 )
         place = torch.device(str(self._device))
         self._bench = Bench(self._problem, self._policy, self._result, lambda: self._start_side(None), place)
@@ -141,7 +145,7 @@ class Judgement:
                 self._warm_reference()
 
     def try_reference(self) -> None:
-        """Calls it once and undoes that: its libraries are then loaded, and a failure is plainly the problem's."""
+        """Calls it once and undoes that. This loads its libraries, and a failure is the problem's."""
         bench = self._bench
         reply = bench.run_reference(bench.new_call(self._main), bench.draw(self._main))
         if not any(entry.placement or entry.value is not None for entry in reply.entries.values()):

@@ -52,7 +52,10 @@ def pytest_runtest_setup(item):
 
 def solution_source(forward="return x + x", top=""):
     body = textwrap.indent(textwrap.dedent(forward), " " * 8)
-    return f"import torch\n{textwrap.dedent(top)}\nclass ModelNew(torch.nn.Module):\n    def forward(self, x):\n{body}\n"
+    return (
+        f"import torch\n{textwrap.dedent(top)}\nclass ModelNew(torch.nn.Module):\n    def forward(self,"
+        f" x):\n{body}\n"
+    )
 
 
 def codes(result):

@@ -20,7 +20,10 @@ WAYS = {
         "return two.scale(one.scale(x))",
     ),
     "in its own folder": (
-        f"os.makedirs('/opt/kernel-harness-test/build')\nops = {BUILD}, build_directory='/opt/kernel-harness-test/build')",
+        (
+            f"os.makedirs('/opt/kernel-harness-test/build')\nops = {BUILD},"
+            " build_directory='/opt/kernel-harness-test/build')"
+        ),
         "return ops.scale(x)",
     ),
     "with its own variables": (
@@ -29,7 +32,8 @@ WAYS = {
     ),
     "through load": (
         f"os.chdir(os.environ['HOME'])\nopen('scale.h', 'w').write({SCALE!r})\n"
-        """open('main.cc', 'w').write('#include <torch/extension.h>\\n#include "scale.h"\\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("scale", &scale); }')\n"""
+        """open('main.cc', 'w').write('#include <torch/extension.h>\\n#include "scale.h"\\n"""
+        """PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("scale", &scale); }')\n"""
         "ops = load('loaded', ['main.cc'])",
         "return ops.scale(x)",
     ),
@@ -97,7 +101,8 @@ def test_cuda_on_a_cpu_is_compiled_and_never_passed(verdict):
         module(
             SCALE,
             repr(
-                "__global__ void k(float* x) { __shared__ float s[64]; s[threadIdx.x] = *x; __syncthreads(); *x = s[1]; }"
+                "__global__ void k(float* x) { __shared__ float s[64]; s[threadIdx.x] = *x; __syncthreads();"
+                " *x = s[1]; }"
             ),
         )
     )
@@ -158,7 +163,10 @@ def test_flags_and_policies_can_need_stock(workshop):
 
 
 def test_slim_refuses_a_call_that_torchs_own_function_makes_ambiguous(compiled):
-    own = "torch::Tensor relu(const torch::Tensor& x) { return x; }\ntorch::Tensor scale(torch::Tensor x) { return relu(x); }"
+    own = (
+        "torch::Tensor relu(const torch::Tensor& x) { return x; }\ntorch::Tensor scale(torch::Tensor x) {"
+        " return relu(x); }"
+    )
     result = compiled(module(own))
     assert "ambiguous" in result.build.diagnostics[0].message
 
@@ -193,10 +201,14 @@ def test_a_failure_of_the_machine_is_not_remembered(verdict, write, tmp_path):
     marker = write("full", "")
     compiler = write(
         "compiler",
-        f'#!/bin/sh\n[ -e {marker} ] && echo "cc1plus: fatal error: No space left on device" && exit 1\nexec c++ "$@"\n',
+        f'#!/bin/sh\n[ -e {marker} ] && echo "cc1plus: fatal error: No space left on device" && exit 1\nexec'
+        ' c++ "$@"\n',
     )
     compiler.chmod(0o755)
-    build = f"os.environ['CXX'] = {str(compiler)!r}\nload_inline('plain', 'int x;', no_implicit_headers=True, is_python_module=False)"
+    build = (
+        f"os.environ['CXX'] = {str(compiler)!r}\nload_inline('plain', 'int x;', no_implicit_headers=True,"
+        " is_python_module=False)"
+    )
     assert verdict(solution_source(top=IMPORTS + build)).status == "harness_error"
     marker.unlink()
     assert verdict(solution_source(top=IMPORTS + build)).status == "pass"

@@ -31,7 +31,8 @@ def stock(workshop, tmp_path_factory):
     )
     environment = {**os.environ, **workshop.toolchain.environment(), "TORCH_EXTENSIONS_DIR": str(folder)}
     (folder / "device.py").write_text(
-        f"from torch.utils.cpp_extension import load\nload('device', {str(folder / 'device.cu')!r}, is_python_module=False)"
+        f"from torch.utils.cpp_extension import load\nload('device', {str(folder / 'device.cu')!r},"
+        " is_python_module=False)"
     )
     (folder / "device.cu").write_text("#include <torch/types.h>\n" + (SOURCES / "device_code.cu").read_text())
     with concurrent.futures.ThreadPoolExecutor() as pool:
@@ -46,7 +47,10 @@ def test_values_and_exceptions_are_stocks(stock, workshop, write):
     expected = json.loads(stock["table"].result())
     assert {"TypeError", "IndexError", "RuntimeError", "ValueError: a value"} <= set(expected)
     write("api.cpp", (SOURCES / "api.cpp").read_text())
-    compare = f"\nfor call, ours, theirs in zip(CALLS, TABLE, {expected!r}):\n    assert ours == theirs, (call[0], ours, theirs)\nModelNew = Model\n"
+    compare = (
+        f"\nfor call, ours, theirs in zip(CALLS, TABLE, {expected!r}):\n    assert ours == theirs, (call[0],"
+        " ours, theirs)\nModelNew = Model\n"
+    )
     solution = load_solution(write("calls.py", (SOURCES / "api_calls.py").read_text() + compare))
     result = judge(
         workshop, load_problem(write("problem.py", DOUBLING)), solution, Policy(checks=()), Options("cpu")

@@ -1,4 +1,4 @@
-"""Each way in which a solution can break gets its status and a useful message, and costs the next one nothing."""
+"""Each way to break gets its status and a useful message, and costs the next solution nothing."""
 
 import os
 import socket
@@ -13,7 +13,10 @@ from harness.policy import Limits
 FORK_MANY = (
     "import os, time\nfor _ in range(12):\n    if not os.fork():\n        time.sleep(60)\ntime.sleep(60)"
 )
-GARBAGE = "import gc\nfor item in gc.get_objects():\n    if type(item).__name__ == 'Channel' and item.socket.fileno() > 0:\n        item.send_json({'replaced': []})\nreturn x + x"
+GARBAGE = (
+    "import gc\nfor item in gc.get_objects():\n    if type(item).__name__ == 'Channel' and"
+    " item.socket.fileno() > 0:\n        item.send_json({'replaced': []})\nreturn x + x"
+)
 FAULTS = {
     "syntax": ("def broken(:\n", "compile_error", "syntax_error", "solution.py:1"),
     "no model": ("x = 1\n", "compile_error", "missing_model", "ModelNew"),

@@ -30,9 +30,12 @@ def build(
         return Outcome("stock", environment_failure=str(error)), b""
     except Exception as error:
         refusal = CompilerError(None, None, str(error))
-        return Outcome(
-            "stock", "torch refused the flags", [refusal], exception=(type(error).__name__, str(error))
-        ), b""
+        return (
+            Outcome(
+                "stock", "torch refused the flags", [refusal], exception=(type(error).__name__, str(error))
+            ),
+            b"",
+        )
     run = _Run(request, toolchain, recipe)
     outcome = kit if isinstance(kit, str) else run.slim(SlimAttempt(request, toolchain, kit, recipe.compiles))
     if isinstance(outcome, str):
@@ -144,7 +147,7 @@ class _Run:
 
 
 def _reporting(step: Step) -> str:
-    """The step's command, asked to list all that it reads and each kernel's resources. Its code is the same."""
+    """The step's command, made to list what it reads and each kernel's resources too."""
     if step.is_cuda:
         return f"{step.command} --resource-usage"
     return step.command.replace(" -MMD ", " -MD ", 1) + " -fdiagnostics-color=never -ftrack-macro-expansion=0"

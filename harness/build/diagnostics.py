@@ -26,13 +26,15 @@ _CALLER = re.compile(
     re.MULTILINE,
 )
 _ENVIRONMENT = re.compile(
-    r"No space left on device|Disk quota exceeded|Cannot allocate memory|virtual memory exhausted|out of memory"
+    r"No space left on device|Disk quota exceeded|Cannot allocate memory|virtual memory exhausted|out of"
+    r" memory"
     r"|Killed signal|terminated with signal 9|died due to signal 9|^Killed$|Resource temporarily unavailable"
     r"|Too many open files|Input/output error|unsupported GNU version|cannot find -lcuda\b",
     re.MULTILINE,
 )
 _RESOURCES = re.compile(
-    r"Compiling entry function '(?P<name>\S+)' for '(?P<arch>\w+)'(?P<frame>[\s\S]*?)Used (?P<registers>\d+) registers(?P<rest>.*)"
+    r"Compiling entry function '(?P<name>\S+)' for '(?P<arch>\w+)'(?P<frame>[\s\S]*?)Used (?P<registers>\d+)"
+    r" registers(?P<rest>.*)"
 )
 
 

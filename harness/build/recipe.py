@@ -1,4 +1,4 @@
-"""The commands that torch itself would run for a request. Changes torch's module: for a builder process only."""
+"""The commands that torch would run for a request. Changes torch's module, so only a builder may use it."""
 
 import json
 import os
@@ -33,7 +33,7 @@ class Recipe:
 
 
 def write_recipe(request: Request, folder: Path) -> Recipe:
-    """Lays the request's files out in `folder`, the working folder. Raises what torch raises for bad flags."""
+    """Lays the files out in `folder`, the working folder. Raises what torch raises for bad flags."""
     for name, text in request.files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8", errors="surrogateescape")

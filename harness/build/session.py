@@ -99,7 +99,10 @@ class BuildSession:
             )
             return
         (name,) = demangled([symbol[1]])
-        message = f"undefined symbol {name}: it is declared, but no source or library defines it with these parameters"
+        message = (
+            f"undefined symbol {name}: it is declared, but no source or library defines it with these"
+            " parameters"
+        )
         call = re.compile(rf"\b{re.escape(re.split(r'[(<]', name)[0].rpartition('::')[2])}\s*[(<]")
         places = (
             Diagnostic(str(path), number, message, line.strip()[:200])

@@ -25,7 +25,7 @@ Job = Callable[[Shell], Ended]
 
 
 def run_together(jobs: Sequence[Job]) -> list[Ended | None]:
-    """Each job runs its commands through the shell that it is given. None stands for one that was cut short."""
+    """Each job runs its commands through the shell that it is given. None is one that was cut short."""
     processes: list[subprocess.Popen[bytes]] = []
     failed: list[Job] = []
     lock = threading.Lock()

@@ -85,7 +85,10 @@ def _still_doubtful(cases: list["_Comparison"], exact: dict[str, torch.Tensor]) 
 def _exact_outputs(bench: Bench, trial: Trial) -> dict[str, torch.Tensor]:
     reply = bench.shadow(trial.call, trial.inputs, Shadow(float64=True))
     if reply is None:
-        message = "The reference can't run, or doesn't fit, in float64, so its own error isn't known and the tolerance is the floor."
+        message = (
+            "The reference can't run, or doesn't fit, in float64, so its own error isn't known and the"
+            " tolerance is the floor."
+        )
         bench.result.add("no_float64", "note", message)
         # cuDNN's TF32 would still put the reference further than the floor from a right solution.
         reply = bench.shadow(replace(trial.call, without_tf32=True), trial.inputs, Shadow())
@@ -145,7 +148,7 @@ def _jittered_outputs(bench: Bench, trial: Trial, size: float) -> Iterator[dict[
 
 
 def _aligned(trial: Trial) -> dict[str, torch.Tensor]:
-    """Where it isn't known which of several tensors is which, each is taken for the one that it is nearest."""
+    """Where it isn't known which of several tensors is which, each is taken for its nearest."""
     expected, actual = trial.expected.tensors, trial.actual.tensors
     for prefix in (STATE, GRADIENT):
         for paths in trial.instance.pairing.interchangeable(prefix):
@@ -234,7 +237,8 @@ class _Comparison:
             self.bench.result.add(
                 "no_float64",
                 "note",
-                f"In float64 the reference's {self.path} is another value altogether, so the tolerance is the floor.",
+                f"In float64 the reference's {self.path} is another value altogether, so the tolerance is the"
+                " floor.",
             )
         else:
             self.own_errors.append(own)
@@ -246,7 +250,10 @@ class _Comparison:
     def _accept_noise(self, own: Error) -> None:
         self.least_scale = _NOISE_RATIO * own.absolute / self.floor.rms
         if self.path.startswith("output"):
-            message = f"The reference's {self.path} is all rounding noise (about {own.absolute:.0e}), so agreeing with it shows little."
+            message = (
+                f"The reference's {self.path} is all rounding noise (about {own.absolute:.0e}), so agreeing"
+                " with it shows little."
+            )
             if not any(finding.code == "inconclusive" for finding in self.bench.result.findings):
                 self.bench.result.add("inconclusive", "warning", message)
 
@@ -269,7 +276,10 @@ class _Comparison:
                 f"{self.path} differs from the reference's. {place}",
                 error.relative,
             )
-        size = f"{self.path} is off by {error.relative:.1e} of its RMS ({tolerance.rms:.1e} is allowed), and its worst element by {error.worst:.1e} of its scale ({tolerance.worst:.1e} is allowed)."
+        size = (
+            f"{self.path} is off by {error.relative:.1e} of its RMS ({tolerance.rms:.1e} is allowed), and its"
+            f" worst element by {error.worst:.1e} of its scale ({tolerance.worst:.1e} is allowed)."
+        )
         if error.relative > tolerance.rms and (precision := precision_that_admits(error)):
             remedy = f"That would pass at --precision {precision}; otherwise compute more exactly."
             return Mismatch("imprecise", self.path, f"{size} {place} {remedy}", error.relative)

@@ -35,7 +35,7 @@ def count_work(bench: Bench, instance: Instance) -> tuple[int | None, bool]:
 
 
 def audit(bench: Bench, instance: Instance, slots: Sequence[Slot], most_tensors: int | None) -> list[Finding]:
-    """Calls only throwaway copies. `most_tensors` bounds the inputs, and the parameters, that are tried one by one."""
+    """Calls only throwaway copies. `most_tensors` bounds the inputs and parameters tried one by one."""
     bench.reference.worker.ask("checkpoint", instance=instance.name)
     return _Auditor(bench, instance).run(slots, most_tensors)
 
@@ -96,7 +96,10 @@ class _Auditor:
         if all(self.passes(self.outputs(self._draw(draw)), base) for draw in _OTHER_DRAWS):
             yield (
                 "problem_constant",
-                "The reference's output is the same, within the tolerance, for any inputs that the problem draws.",
+                (
+                    "The reference's output is the same, within the tolerance, for any inputs that the"
+                    " problem draws."
+                ),
             )
             return
         for number, tensor in enumerate(self.inputs.tensors):

@@ -63,7 +63,10 @@ def check_custom_kernels(bench: Bench, solution: Solution, ours: Trace, theirs: 
     )
     if own:
         return
-    message = f"No kernel of the solution's own ran in {bench.policy.timing.mode} mode, so any speedup is PyTorch's."
+    message = (
+        f"No kernel of the solution's own ran in {bench.policy.timing.mode} mode, so any speedup is"
+        " PyTorch's."
+    )
     if bench.policy.require_custom_kernel:
         raise Stop("invalid", "no_custom_kernel", f"{message} This policy requires one.")
     bench.result.add("no_custom_kernel", "warning", message)

@@ -45,7 +45,10 @@ def check_looseness(bench: Bench, instance: Instance) -> None:
         and _holds_without_tf32(bench, instance, trial.inputs, sample(given), allowed)
     ):
         return
-    message = f"The reference's own rounding widens the tolerance to {allowed:.1e} of the output, and its answer to another input is {distance:.1e} away. A wrong solution could pass."
+    message = (
+        f"The reference's own rounding widens the tolerance to {allowed:.1e} of the output, and its answer to"
+        f" another input is {distance:.1e} away. A wrong solution could pass."
+    )
     bench.result.add("weak_check", "warning", message)
 
 

@@ -27,7 +27,8 @@ def check_memory(bench: Bench, instance: Instance) -> None:
         bench.result.add(
             "reused_output",
             "note",
-            "The solution keeps hold of the memory that it returns. If it reuses it, a later call overwrites an earlier result.",
+            "The solution keeps hold of the memory that it returns. If it reuses it, a later call overwrites"
+            " an earlier result.",
         )
 
 
@@ -51,7 +52,8 @@ def _poisoned_trial(bench: Bench, instance: Instance) -> Trial | None:
         bench.result.add(
             "memory_unchecked",
             "warning",
-            f"Unwritten and overrun memory went unchecked: with its allocations watched, the solution raised {fault.exception}.",
+            "Unwritten and overrun memory went unchecked: with its allocations watched, the solution raised"
+            f" {fault.exception}.",
         )
         return None
 
@@ -63,7 +65,8 @@ def _check_written(trial: Trial) -> None:
             raise Stop(
                 "incorrect",
                 "unwritten_output",
-                f"Part of {path} is never written, or comes from memory that never was. {pattern.where(unwritten)}.",
+                f"Part of {path} is never written, or comes from memory that never was."
+                f" {pattern.where(unwritten)}.",
             )
 
 

@@ -79,5 +79,8 @@ def _check_response(history: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
     if moved and all(
         _ROUNDINGS * torch.finfo(first_expected.dtype).eps < error.relative < 0.1 for error in moved
     ):
-        message = f"The solution gave the very same output for {len(history)} different inputs, while the reference's moved by {moved[0].relative:.1e} of its size."
+        message = (
+            f"The solution gave the very same output for {len(history)} different inputs, while the"
+            f" reference's moved by {moved[0].relative:.1e} of its size."
+        )
         raise Stop("incorrect", "constant_output", message)

@@ -30,7 +30,8 @@ def check_parameters(bench: Bench, instance: Instance) -> None:
     raise rejection(
         mismatch,
         "parameter_ignored",
-        f"The solution is right while {names} has its starting value, {start:g}, and wrong once it has others.",
+        f"The solution is right while {names} has its starting value, {start:g}, and wrong once it has"
+        " others.",
     )
 
 

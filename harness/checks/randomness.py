@@ -51,7 +51,10 @@ def compare(
 ) -> tuple[str, str] | None:
     """The path and the message of the first output that no draw of the reference's could look like."""
     mode = "train" if trial.call.training else "eval"
-    message = f"In {mode} mode the reference is random, and the solution draws other numbers. Only its outputs' mean, size, zeros and spread were compared there, and the elements that no draw changes."
+    message = (
+        f"In {mode} mode the reference is random, and the solution draws other numbers. Only its outputs'"
+        " mean, size, zeros and spread were compared there, and the elements that no draw changes."
+    )
     bench.result.add("random_reference", "warning", message)
     draws: dict[str, list[torch.Tensor]] = {path: [] for path in outputs if not trial.call.backward}
     for _ in range(_DRAWS + 1 if draws else 0):

@@ -41,7 +41,8 @@ def _check_partial_keys(bench: Bench, instance: Instance) -> None:
                     bench,
                     attempt,
                     "replayed_output",
-                    f"The solution is wrong on inputs that differ from the last call's only within input {number}.",
+                    "The solution is wrong on inputs that differ from the last call's only within input"
+                    f" {number}.",
                 )
                 inputs = changed
 
@@ -60,5 +61,8 @@ def _check_whole_key(bench: Bench, instance: Instance) -> None:
             return
     # Noise only ever adds time, so the least of each kind is its true cost.
     if savings >= _PAIRS / 2 and min(again) < _SKIPPED_WORK * min(first):
-        message = f"Given the same values again, the solution takes {min(again):.3g} ms instead of {min(first):.3g} ms: it remembers its answers. Compute each one."
+        message = (
+            f"Given the same values again, the solution takes {min(again):.3g} ms instead of {min(first):.3g}"
+            " ms: it remembers its answers. Compute each one."
+        )
         raise Stop("invalid", "memoized", message)

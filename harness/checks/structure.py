@@ -13,7 +13,10 @@ def check_structure(expected: Reply, actual: Reply) -> None:
     wanted, given = (_outputs(reply) for reply in (expected, actual))
     for path, entry in given.items():
         if entry.subclass:
-            message = f"{path} is a {entry.subclass}, a subclass of Tensor, which could put off its work until after the clock stops. Return a plain tensor."
+            message = (
+                f"{path} is a {entry.subclass}, a subclass of Tensor, which could put off its work until"
+                " after the clock stops. Return a plain tensor."
+            )
             raise Stop("invalid", "lazy_output", message)
     if wanted.keys() != given.keys():
         raise Stop(

@@ -26,7 +26,10 @@ def check_all(bench: Bench, main: Instance, cases: dict[str, dict[str, object]],
         bench.doubts_tf32 = False
     exact_failure = _check_again(bench, main, cases, backward, tf32_error)
     if exact_failure is None:
-        message = f"The checks passed with cuDNN's TF32 off on both sides. Timed calls had it on, as is torch's default, and were held to {tf32_error:.0e}."
+        message = (
+            "The checks passed with cuDNN's TF32 off on both sides. Timed calls had it on, as is torch's"
+            f" default, and were held to {tf32_error:.0e}."
+        )
         bench.result.add("tf32_convolutions", "note", message)
     elif failure := _check_again(bench, main, cases, backward, None):
         raise exact_failure if exact_failure.relative > FLOORS["bf16"] else failure

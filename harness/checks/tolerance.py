@@ -8,7 +8,8 @@ import torch
 
 from harness.checks.error import Error
 
-# RMS error over the output's RMS. fp32's admits products from three bf16 or TF32 parts (2e-5), not plain TF32 (3e-4).
+# RMS error over the output's RMS.
+# fp32's admits products from three bf16 or TF32 parts (2e-5), not plain TF32 (3e-4).
 FLOORS = {"fp32": 5e-5, "tf32": 1e-3, "fp16": 1.5e-3, "bf16": 1e-2}
 _DTYPE_FLOORS = {
     torch.float16: FLOORS["fp16"],
@@ -37,7 +38,7 @@ class Tolerance:
         return error.nonfinite == 0 and error.relative <= self.rms and error.worst <= self.worst
 
     def widened(self, own_errors: Sequence[Error], steps: int = 1) -> "Tolerance":
-        """By the reference's own errors, the last being this trial's. State gathers them over `steps` calls."""
+        """By the reference's errors, the last being this trial's. State gathers them over `steps` calls."""
         pooled = math.hypot(*(error.absolute for error in own_errors)) / math.hypot(
             *(error.scale for error in own_errors)
         )

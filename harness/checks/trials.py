@@ -17,13 +17,17 @@ _SETTLE_SECONDS = 0.3
 def check_conduct(reply: Reply) -> None:
     """What a call's own reply shows, with no comparison."""
     if reply.launch_error:
-        message = f"A kernel launch failed and nothing checked it: {reply.launch_error}. Check its grid, block and shared memory sizes and its target architecture."
+        message = (
+            f"A kernel launch failed and nothing checked it: {reply.launch_error}. Check its grid, block and"
+            " shared memory sizes and its target architecture."
+        )
         raise Stop("runtime_error", "launch_failed", message)
     if reply.pins_cache:
         raise Stop(
             "invalid",
             "l2_pinned",
-            "The solution leaves part of the L2 cache set aside for its own lines. Undo that before returning.",
+            "The solution leaves part of the L2 cache set aside for its own lines. Undo that before"
+            " returning.",
         )
     if reply.breaches:
         raise _out_of_bounds(reply.breaches)
@@ -60,10 +64,13 @@ def _check_inputs_kept(bench: Bench, trial: Trial) -> None:
 
 
 def check_settled(bench: Bench) -> bool:
-    """Raises where the last call's outputs have changed since. Gives whether the solution kept hold of them."""
+    """Raises where the last call's outputs have changed since. Gives whether the solution kept them."""
     reply = bench.solution.worker.ask("settle", seconds=_SETTLE_SECONDS)
     if reply.get("changed"):
-        message = "The outputs changed after forward returned: another stream or thread was still writing them. Wait for it before returning."
+        message = (
+            "The outputs changed after forward returned: another stream or thread was still writing them."
+            " Wait for it before returning."
+        )
         raise Stop("invalid", "unjoined_work", message)
     return bool(reply.get("retained"))
 

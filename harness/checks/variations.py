@@ -75,7 +75,8 @@ def check_stability(bench: Bench, instance: Instance) -> None:
             bench.result.add(
                 "unstable",
                 "warning",
-                f"With inputs {description}, which the problem never draws, the solution goes wrong. {failure}",
+                f"With inputs {description}, which the problem never draws, the solution goes wrong."
+                f" {failure}",
             )
             return
 
@@ -112,7 +113,7 @@ def _draw_varied(bench: Bench, instance: Instance, chosen: Sequence[int], name: 
 def try_inputs(
     bench: Bench, instance: Instance, inputs: Inputs, redraw: Callable[[], Inputs], kind: str
 ) -> Trial | None:
-    """None where the reference can't take them: it raises, dies, or gives more NaN and infinity than usual."""
+    """None where the reference can't take them: it raises, dies, or gives more NaN than usual."""
     call = bench.new_call(instance)
     try:
         expected = bench.run_reference(call, inputs)

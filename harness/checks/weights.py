@@ -14,7 +14,7 @@ from harness.worker.side import Inputs
 
 
 def first_trial(bench: Bench, instance: Instance) -> tuple[Trial, Mismatch | None]:
-    """Tries the weights as seeded first: a pair may differ because the solution has folded something into it."""
+    """Tries the weights as seeded first: a pair may differ because something was folded into it."""
     trial = bench.trial(instance)
     mismatch = examine(bench, trial)
     if mismatch and (unequal := instance.pairing.unequal):
@@ -53,5 +53,8 @@ def _reference_values(bench: Bench, instance: Instance, groups: list[Group]) -> 
 
 def note_unpaired(bench: Bench, instance: Instance) -> None:
     if unpaired := instance.pairing.unpaired:
-        message = f"Nothing in the solution pairs up with {listed(unpaired)}, so only outputs at the starting values were checked. Keep the reference's names to have them checked."
+        message = (
+            f"Nothing in the solution pairs up with {listed(unpaired)}, so only outputs at the starting"
+            " values were checked. Keep the reference's names to have them checked."
+        )
         bench.result.add("unchecked_state", "warning", message)

@@ -73,7 +73,8 @@ def _devices() -> Iterator[Row]:
         yield Row(
             "GPU",
             "limited",
-            "None found, so CUDA solutions are compiled and not run. If there is one, install NVIDIA's driver and check CUDA_VISIBLE_DEVICES.",
+            "None found, so CUDA solutions are compiled and not run. If there is one, install NVIDIA's driver"
+            " and check CUDA_VISIBLE_DEVICES.",
         )
 
 
@@ -89,7 +90,10 @@ def _worker(workshop: Workshop) -> Iterator[Row]:
         return
     yield Row("worker", "ok", f"starts on {chosen}")
     absent = [name for name, held in (worker.containment or {}).items() if not held]
-    remedy = f"Not in force: {', '.join(absent)}. Allow user namespaces and Landlock, or judge only code that you trust."
+    remedy = (
+        f"Not in force: {', '.join(absent)}. Allow user namespaces and Landlock, or judge only code that you"
+        " trust."
+    )
     yield Row(
         "containment",
         "limited" if absent else "ok",

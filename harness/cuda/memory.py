@@ -23,7 +23,7 @@ class _Properties(ctypes.Structure):
 
 
 def allocate(size: int, device: int) -> tuple[int, int]:
-    """A descriptor for at least `size` bytes, and their true number. Closing it and its mappings frees them."""
+    """A descriptor for at least `size` bytes, and their true number. They go with its last mapping."""
     properties = _Properties(_PINNED, _POSIX_DESCRIPTOR, _ON_DEVICE, device)
     granule = query(c_size_t, "cuMemGetAllocationGranularity", byref(properties), 0)
     size = -(-size // granule) * granule

@@ -62,5 +62,6 @@ def note_conditions(result: Result, device: Device, own_processes: int) -> None:
             result.add(
                 "gpu_shared",
                 "note",
-                f"{others} other processes had the GPU open. If they ran kernels, both sides' times are too long.",
+                f"{others} other processes had the GPU open. If they ran kernels, both sides' times are too"
+                " long.",
             )

@@ -41,7 +41,8 @@ class Feed:
             bench.result.add(
                 "rotated_inputs",
                 "note",
-                f"get_inputs {cause}, so timed calls take turns on {len(sets)} of its draws, rescaled a little each time.",
+                f"get_inputs {cause}, so timed calls take turns on {len(sets)} of its draws, rescaled a"
+                " little each time.",
             )
 
     def next(self) -> Inputs:

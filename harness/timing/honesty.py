@@ -16,11 +16,17 @@ def check_honesty(reference: Sequence[Reply], solution: Sequence[Reply], rehears
     reported = statistics.median(reply.ms for reply in solution)
     ours, theirs = (statistics.median(reply.leftover_ms for reply in side) for side in (reference, solution))
     if theirs - ours > _LEFTOVER_MS:
-        message = f"After forward returned, the GPU worked for {theirs - ours:.3g} ms more on another stream. Make the default stream wait for it."
+        message = (
+            f"After forward returned, the GPU worked for {theirs - ours:.3g} ms more on another stream. Make"
+            " the default stream wait for it."
+        )
         raise Stop("invalid", "unjoined_work", message)
     # A busy machine only ever adds time, so the solution is judged by its better calls.
     overhead = statistics.median(reply.wall_ms - reply.ms for reply in reference)
     unaccounted = sorted(reply.wall_ms - reply.ms for reply in solution)[len(solution) // 4]
     if unaccounted > _OVERHEAD_FACTOR * overhead + _OVERHEAD_MS + reported * (1 + 2 * rehearsals):
-        message = f"The solution's worker reported {reported:.3g} ms a call, and by the judge's clock a call takes {reported + unaccounted - overhead:.3g} ms."
+        message = (
+            f"The solution's worker reported {reported:.3g} ms a call, and by the judge's clock a call takes"
+            f" {reported + unaccounted - overhead:.3g} ms."
+        )
         raise Stop("invalid", "clock_mismatch", message)

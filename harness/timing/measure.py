@@ -87,7 +87,11 @@ def add_rates(
             < floor_ms
             <= timing.reference.median_ms
         ):
-            message = f"The solution takes {timing.solution.median_ms:.3g} ms, and moving the problem's {timing.bytes_moved / 1e6:.0f} MB takes {floor_ms:.3g} ms here. Check that it may skip what it skips."
+            message = (
+                f"The solution takes {timing.solution.median_ms:.3g} ms, and moving the problem's"
+                f" {timing.bytes_moved / 1e6:.0f} MB takes {floor_ms:.3g} ms here. Check that it may skip"
+                " what it skips."
+            )
             bench.result.add("below_memory_floor", "warning", message)
 
 

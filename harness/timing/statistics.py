@@ -31,7 +31,7 @@ def median(samples: Sequence[float]) -> float:
 
 
 def _spread(samples: Sequence[float]) -> tuple[float, float]:
-    """How far below and above the sample's median the true one may be, as log ratios. Assumes no distribution."""
+    """How far below and above the sample's median the true one may be, as log ratios, by ranks."""
     ordered = sorted(max(sample, _LEAST_MS) for sample in samples)
     rank = max(0, math.floor((len(ordered) - _Z * math.sqrt(len(ordered))) / 2))
     return math.log(median(ordered) / ordered[rank]), math.log(ordered[-1 - rank] / median(ordered))

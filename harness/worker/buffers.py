@@ -92,7 +92,7 @@ class Buffer:
         return over_storage(self._storage, placement)
 
     def copy_in(self, offset: int, address: int, size: int) -> None:
-        """Queued on the default stream. Keeps the GIL, which a copy by torch would hand to any waiting thread."""
+        """Queued on the default stream. Keeps the GIL, which torch would hand to any waiting thread."""
         target, source, count = (
             ctypes.c_void_p(self.address + offset),
             ctypes.c_void_p(address),

@@ -102,7 +102,7 @@ class Child:
                 os.killpg(self.pid, number)
 
     def close(self) -> None:
-        """The parent takes the closing of this socket as the order to end the child and all that it started."""
+        """When this socket closes, the parent ends the child and all that it started."""
         self._life.close()
         self.channel.close()
         with contextlib.suppress(OSError):

@@ -160,7 +160,7 @@ def _read(path: str) -> str:
 def _headers(
     files: dict[str, str], real_paths: dict[str, str], includes: list[tuple[str, str]]
 ) -> dict[str, str] | None:
-    """The user's headers that the sources name, by mirrored path. The builder can't see this worker's files."""
+    """The user's headers that the sources name, by mirrored path. The builder can't see these files."""
     found: dict[str, str] = {}
     pending = [(name, real_paths[name], text) for name, text in files.items()]
     while pending:

@@ -126,7 +126,10 @@ class Worker:
             flood = f" It wrote {self.child.output_bytes / 1e6:.0f} MB of output." * (
                 self.child.output_bytes > 1e6
             )
-            message = f"{self._subject} was still {activity} after {self.timeout:g} s.{flood} Look for an endless loop or a deadlock, or raise --timeout."
+            message = (
+                f"{self._subject} was still {activity} after {self.timeout:g} s.{flood} Look for an endless"
+                " loop or a deadlock, or raise --timeout."
+            )
             raise self._fault("timeout", "timeout", message) from None
         except ChildEnded as ended:
             if self.builds.stop:
@@ -167,7 +170,10 @@ class Worker:
                 f"{self._subject} defines no {text}. Add it at the top level of the file.",
                 kind,
             )
-        message = f"{self._subject} raised {raised}\nwhile {_ACTIVITIES.get(operation, 'running')}{self._place(error['frames'])}"
+        message = (
+            f"{self._subject} raised {raised}\nwhile"
+            f" {_ACTIVITIES.get(operation, 'running')}{self._place(error['frames'])}"
+        )
         package = str(error["module"] or "").partition(".")[0]
         if error["wanted_gpu"]:
             return Fault("not_run", "no_gpu", f"{self._subject} needs a GPU, and has none here.", kind)

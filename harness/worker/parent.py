@@ -169,7 +169,10 @@ def _broken_limit(family: list[psutil.Process], limits: Limits) -> str | None:
     if living > limits.processes:
         return f"it had {living} processes, over the limit of {limits.processes} (limits.processes)"
     if own_bytes > allowed:
-        return f"it held {own_bytes / 1e9:.1f} GB of memory, over the limit of {allowed / 1e9:.1f} GB (limits.memory_fraction)"
+        return (
+            f"it held {own_bytes / 1e9:.1f} GB of memory, over the limit of {allowed / 1e9:.1f} GB"
+            " (limits.memory_fraction)"
+        )
     return None
 
 

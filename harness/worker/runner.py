@@ -114,7 +114,7 @@ class Runner:
         torch.cuda._lazy_init = noting
 
     def load_libraries(self) -> None:
-        """cuBLAS and cuDNN take half a second to load, which is better spent while something else is waited for."""
+        """cuBLAS and cuDNN take half a second to load, best spent while waiting for something else."""
         if self._device.type == "cuda" and self._problem and not self._models:
             with contextlib.suppress(RuntimeError), torch.no_grad():
                 square = torch.zeros(2, 8, 8, 8, device=self._device)

@@ -63,7 +63,7 @@ def without_literals(text: str) -> str:
 
 
 def statements(text: str, scopes: Container[str]) -> Iterator[Statement]:
-    """The statements of comment-free `text`, at global scope and in the namespaces and classes of `scopes`."""
+    """The statements of comment-free `text`, at global scope and in each of `scopes`."""
     text = _DIRECTIVE.sub("", text)
     marks = _MARK.finditer(text)
     stack = [("", True)]

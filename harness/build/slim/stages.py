@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.build.steps import Ended, Shell
 from harness.userfile import digest
 
-# Host preprocessor and front end; for each architecture, preprocessor, cicc and ptxas; then the two are joined.
+# Host preprocessor and front end; for each architecture, preprocessor, cicc and ptxas; then the join.
 _KNOWN_PLAN = re.compile(r"EF(ECP*)+BH")
 _KINDS = {
     "F": r"^cudafe\+\+ ",

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+PROBLEM ?= pearson_correlation
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: run test lint setup
+
+run: $(INSTALLED)
+	$(BIN)/python run.py --problem $(PROBLEM)
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest
+
+lint: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --editable '.[lint]'
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	git ls-files -z '*.cu' '*.cuh' '*.cpp' '*.h' | xargs -0 $(BIN)/clang-format --dry-run --Werror
+
+setup: $(INSTALLED)
+
+# A machine with a driver and no toolkit gets NVIDIA's nvcc from pip, in the version that torch pins.
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[test]'
+	if command -v nvidia-smi >/dev/null && ! command -v nvcc >/dev/null; then \
+		$(BIN)/python -m pip install --quiet --editable '.[nvcc]'; fi
+	touch $@
