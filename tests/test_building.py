@@ -1,6 +1,7 @@
 """Every way of building is caught, errors point into the user's file, and the cache can be trusted."""
 
 import secrets
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -75,7 +76,7 @@ def test_build_time_is_not_run_time(verdict):
             "no_such_function",
         ),
         (f"#include <no/such.h>\n{SCALE}", 5, "No such file"),
-        (f"{SCALE}\nauto stream = at::cuda::getCurrentCUDAStream();", 6, "'at::cuda' has not been declared"),
+        (f"{SCALE}\nauto stream = at::cuda::getCurrentCUDAStream();", 6, "is not a member of 'at::cuda'"),
         ("int x;\ntorch::Tensor scale(torch::Tensor x);", 6, "undefined symbol scale(at::Tensor)"),
     ],
 )
@@ -171,17 +172,29 @@ def test_slim_refuses_a_call_that_torchs_own_function_makes_ambiguous(compiled):
     assert "ambiguous" in result.build.diagnostics[0].message
 
 
-@pytest.mark.parametrize("spelling", ["factor.h", "{folder}/factor.h"])
-def test_the_cache_follows_included_files(verdict, write, tmp_path, spelling):
-    cpp = f'#include "{spelling.format(folder=tmp_path)}"\n' + SCALE.replace("2", "kFactor")
+def test_the_cache_follows_included_files(verdict, write, tmp_path):
+    cpp = '#include "factor.h"\n' + SCALE.replace("2", "kFactor")
     source = module(cpp, more=f", extra_include_paths=[{str(tmp_path)!r}]").replace("x + x", "ops.scale(x)")
     seen = []
     for factor in (2, None, 3):
         if factor:
-            write("factor.h", f"constexpr int kFactor = {factor};")
+            write("factor.h", f"constexpr int kFactor = {factor}; // {tmp_path.stat().st_ctime_ns}")
         result = verdict(source)
         seen.append((result.status, result.build.path))
     assert seen == [("pass", "slim"), ("pass", "cache"), ("incorrect", "slim")]
+
+
+def test_the_cache_follows_files_included_by_absolute_path(workshop, write, tmp_path):
+    source = f'#include "{tmp_path}/word.h"\nconst char* word = WORD;'
+    request = Request("word", {"a.cpp": source}, ["a.cpp"], [], [], [], [], False, {})
+    for word in (secrets.token_hex(8), secrets.token_hex(8)):
+        write("word.h", f'#define WORD "{word}"')
+        time.sleep(0.05)
+        built = [workshop.build(request, Policy(), lambda _: None) for _ in range(2)]
+        assert [(each.cached, word.encode() in each.library) for each in built] == [
+            (False, True),
+            (True, True),
+        ]
 
 
 def test_concurrent_builds_of_one_name_stay_apart(workshop):

@@ -55,7 +55,10 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], numbers_from
     )
     for number, header in enumerate(headers):
         made.add_column(
-            header, justify="right" if numbers_from and number >= numbers_from else "left", overflow="fold"
+            header,
+            justify="right" if numbers_from and number >= numbers_from else "left",
+            overflow="fold",
+            no_wrap=not number,
         )
     for row in rows:
         made.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))

@@ -10,7 +10,6 @@ from harness.checks.kernels import Trace
 from harness.device import Device
 from harness.result import Rival, SideTiming, Timing
 from harness.timing import ceilings, statistics
-from harness.timing.honesty import check_honesty
 from harness.timing.sampling import Sampler
 from harness.worker.protocol import HALF_TYPES
 from harness.worker.side import Reply, Side
@@ -20,9 +19,7 @@ _ABOVE_CEILING = 1.3
 
 
 def measure(bench: Bench, instance: Instance, rivals: Mapping[str, Side]) -> Timing:
-    sampler = Sampler(bench, instance, list(rivals.values()))
-    reference, solution, *others = sampler.sample()
-    check_honesty(reference, solution, sampler.rehearsals)
+    reference, solution, *others = Sampler(bench, instance, list(rivals.values())).sample()
     theirs = _side(solution)
     further = {name: _against(_side(replies), theirs) for name, replies in zip(rivals, others, strict=True)}
     main = _against(_side(reference), theirs)

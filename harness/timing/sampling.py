@@ -13,7 +13,7 @@ from harness.checks.bench import Bench, Instance, Trial
 from harness.checks.error import Difference
 from harness.checks.tolerance import floor_for
 from harness.checks.trials import check_conduct, require
-from harness.timing import statistics
+from harness.timing import honesty, statistics
 from harness.timing.feed import Feed
 from harness.worker.protocol import Shadow
 from harness.worker.side import Reply, Side
@@ -33,7 +33,7 @@ class Sampler:
         self._sides = [bench.reference, bench.solution, *rivals]
         self._feed = Feed(bench, instance)
         self._random = random.Random(bench.seed("rounds"))
-        self._rounds = self.rehearsals = 0
+        self._rounds = self._rehearsals = 0
         self._has_memory = True
 
     def sample(self) -> list[list[Reply]]:
@@ -44,7 +44,7 @@ class Sampler:
         self._has_memory = self._depends_on_history(first)
         if not (works_in_place or self._has_memory):
             self._age(first)
-            self.rehearsals = self._rehearsals_for(self._round()[0])
+            self._rehearsals = self._rehearsals_for(self._round()[0])
         replies: list[list[Reply]] = [[] for _ in self._sides]
         with _undisturbed(self._sides, pin=self._bench.device.type == "cuda"):
             warm = time.monotonic() + policy.warmup_seconds * (works_in_place or self._has_memory)
@@ -61,6 +61,10 @@ class Sampler:
                 )
                 if done or count <= _COMPARED_ROUNDS or self._random.random() < _COMPARED_SHARE:
                     self._require(trial)
+                if done and (doubt := honesty.doubt(replies[0], replies[1], self._rehearsals)):
+                    if count >= honesty.ROUNDS_TO_BE_SURE:
+                        raise doubt
+                    done = False
         return replies
 
     def _age(self, trial: Trial) -> None:
@@ -87,7 +91,7 @@ class Sampler:
         bench = self._bench
         inputs, call = (
             self._feed.next(),
-            bench.new_call(self._instance, timed=True, rehearsals=self.rehearsals),
+            bench.new_call(self._instance, timed=True, rehearsals=self._rehearsals),
         )
         if self._has_memory:
             bench.reference.worker.ask("checkpoint", instance=call.instance)
