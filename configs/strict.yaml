@@ -1,6 +1,7 @@
 # The default policy. docs/policies.md explains every key.
 precision: fp32
 timeout: 120
+comparison: scaled
 trials: 3
 checks: [memory, state, modes, replay, variations, parameters, cases, stability, audit]
 require_custom_kernel: false

@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import re
 from pathlib import Path
 
 from harness.policy import Policy, load_policy
@@ -14,12 +15,39 @@ SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.
 SHIPPED_AUTHOR = "kernel-harness"
 
 
-def problem_paths() -> dict[str, Path]:
-    paths = {}
-    for root in (SHIPPED, Path.cwd()):
-        paths.update({path.stem: path for path in sorted(root.glob("problems/[!_]*.py"))})
-        paths.update({path.parent.name: path.parent for path in sorted(root.glob("problems/*/model.py"))})
-    return paths
+def problems_in(folder: Path) -> dict[str, Path]:
+    paths = {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+    return paths | {path.parent.name: path.parent for path in sorted(folder.glob("*/model.py"))}
+
+
+def problem_paths(collection: Path | None = None) -> dict[str, Path]:
+    """`collection` is a folder of problems, or a KernelBench checkout, whose problems go by `level2/33`."""
+    if collection is None:
+        return problems_in(SHIPPED / "problems") | problems_in(Path.cwd() / "problems")
+    if not collection.is_dir():
+        raise UsageError(f"{collection} is not a folder. Give --problems a folder of problems.")
+    collection = collection.resolve()
+    folders = [collection, *collection.glob("level*"), *collection.glob("KernelBench/level*")]
+    numbered = {
+        f"{folder.name}/{path.name.partition('_')[0]}": path
+        for folder in sorted(folders)
+        if re.fullmatch(r"level\d+", folder.name)
+        for path in sorted(folder.glob("[0-9]*_*.py"), key=lambda path: (path.name.index("_"), path))
+    }
+    inner = collection / "problems"
+    return numbered or problems_in(inner if inner.is_dir() else collection)
+
+
+def with_aliases(paths: dict[str, Path]) -> dict[str, Path]:
+    """A numbered problem also goes by its file's name, with or without its level."""
+    aliases = {
+        prefix + name: path
+        for key, path in paths.items()
+        if "/" in key
+        for prefix in ("", f"{path.parent.name}/", f"KernelBench/{path.parent.name}/")
+        for name in (path.stem, path.name)
+    }
+    return aliases | paths
 
 
 def policy_paths() -> dict[str, Path]:
@@ -27,10 +55,14 @@ def policy_paths() -> dict[str, Path]:
     return {path.stem: path for root in (Path.cwd(), SHIPPED) for path in sorted(root.glob("configs/*.yaml"))}
 
 
-def find_problem(name: str) -> Problem:
-    known = problem_paths()
+def find_problem(name: str, collection: Path | None = None) -> Problem:
+    known = with_aliases(problem_paths(collection))
     if name in known:
         return load_problem(known[name])
+    if re.fullmatch(r"level\d+/\d+", name) and not Path(name).exists():
+        if collection:
+            raise unknown("problem", name, known)
+        raise UsageError(f"To find {name}, name a KernelBench checkout with --problems.")
     if "/" in name or name.endswith(".py") or Path(name, "model.py").is_file():
         return load_problem(Path(name))
     raise unknown("problem", name, known)
@@ -62,9 +94,9 @@ def find_solutions(problem: Problem) -> list[Solution]:
     solutions = [load_solution(path) for path in solution_paths(problem)]
     if not solutions:
         raise UsageError(f"No solution of {problem.name} was found. Name one with --solution FILE.")
-    return [
-        dataclasses.replace(solution, author=SHIPPED_AUTHOR)
-        if solution.path.is_relative_to(SHIPPED / "problems")
-        else solution
-        for solution in solutions
-    ]
+    return [credited(solution) for solution in solutions]
+
+
+def credited(solution: Solution) -> Solution:
+    is_shipped = solution.path.is_relative_to(SHIPPED / "problems")
+    return dataclasses.replace(solution, author=SHIPPED_AUTHOR) if is_shipped else solution

@@ -18,14 +18,16 @@ def compile_solution(
     problem: Problem | None = None,
     policy: Policy | None = None,
     progress: Progress = lambda _: None,
+    thorough: bool = True,
 ) -> Result:
+    """Unless `thorough`, a solution that builds at import isn't constructed."""
     policy = policy or Policy()
-    result = recording.new_result(workshop, problem, solution, policy)
+    result = recording.new_result(workshop.versions, problem, solution, policy)
     with recording.concluding(result), recording.stage(result, "load", progress, "loading"):
         recording.check_syntax(result, solution)
         with contextlib.closing(workshop.start_worker(problem, solution, policy, None, progress)) as worker:
             result.build = worker.builds.record
-            obstacle = _reach_builds(worker, solution, problem)
+            obstacle = _reach_builds(worker, solution, problem, thorough)
             result.containment = worker.containment
         if worker.builds.last_failed:
             raise Stop("compile_error", "compile_error", str(result.build.diagnostics[0]))
@@ -42,7 +44,9 @@ def compile_solution(
     return result
 
 
-def _reach_builds(worker: Worker, solution: Solution, problem: Problem | None) -> Fault | None:
+def _reach_builds(
+    worker: Worker, solution: Solution, problem: Problem | None, thorough: bool
+) -> Fault | None:
     """Goes as far as it can, and gives what stopped it. Raises where that would stop it anywhere."""
     try:
         worker.ask("load", problem=problem, solution=solution, constants={}, seed=0)
@@ -56,6 +60,8 @@ def _reach_builds(worker: Worker, solution: Solution, problem: Problem | None) -
         ):
             return fault
         raise Stop("compile_error", fault.finding.code, str(fault)) from None
+    if worker.builds.record.count and not thorough:
+        return None
     try:
         worker.ask("construct", instance="main", constants={}, seed=0)
         if not worker.builds.record.count:

@@ -77,3 +77,9 @@ def choose(name: str, prefer_cpu: bool = False) -> Device:
             "not_run", "no_gpu", f"{name} was asked for, and this machine has {len(gpus())} usable GPUs."
         )
     return gpus()[index]
+
+
+def every(name: str) -> list[str]:
+    """The devices that a name stands for where all are to be used."""
+    chosen = choose(name)
+    return [str(gpu) for gpu in gpus()] if chosen.is_cuda and ":" not in name else [str(chosen)]

@@ -6,6 +6,7 @@ import dataclasses
 from harness import recording
 from harness.build.service import Progress
 from harness.judgement import Judgement
+from harness.keeper import Keeper
 from harness.options import Options
 from harness.policy import Policy
 from harness.problem import Problem
@@ -21,11 +22,14 @@ def judge(
     policy: Policy,
     options: Options | None = None,
     progress: Progress = lambda _: None,
+    keeper: Keeper | None = None,
 ) -> Result:
     """Raises UsageError for an unknown case or constant. All else ends in the result's status."""
-    result = recording.new_result(workshop, problem, solution, policy)
-    run = Judgement(workshop, problem, solution, policy, options or Options(), result, progress)
-    with recording.concluding(result), contextlib.closing(run), run.short_of_memory():
+    result = recording.new_result(workshop.versions, problem, solution, policy)
+    options = options or Options()
+    run = Judgement(workshop, problem, solution, policy, options, result, progress, keeper)
+    with recording.concluding(result, options.discreet), contextlib.closing(run), run.short_of_memory():
+        run.choose_device()
         recording.check_syntax(result, solution)
         with recording.stage(result, "start", progress, "starting"):
             run.start_workers()
@@ -34,6 +38,9 @@ def judge(
         with recording.stage(result, "load", progress, "loading the solution"):
             run.load_solution()
         with run.turn():
+            if options.sanitize:
+                with recording.stage(result, "sanitize", progress, "running compute-sanitizer"):
+                    run.sanitize()
             with recording.stage(result, "check", progress, "checking"):
                 run.check()
             with recording.stage(result, "time", progress, "timing"):
@@ -59,6 +66,7 @@ def audit_problem(
     )
     with contextlib.closing(run), run.short_of_memory():
         progress("auditing")
+        run.choose_device()
         run.start_workers()
         run.prepare_reference()
         with run.turn():

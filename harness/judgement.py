@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import re
 import secrets
 from collections.abc import Iterator
@@ -12,19 +13,22 @@ import torch
 from harness import device as devices
 from harness import recording
 from harness.build.service import Progress
-from harness.checks import audit, kernels, suite, variations
+from harness.checks import audit, kernels, room, sanitizing, suite, variations
 from harness.checks.bench import Bench
 from harness.checks.pairing import Pairing
+from harness.keeper import Keeper
 from harness.options import Options
 from harness.policy import Policy
 from harness.problem import MAIN_CASE, Problem
-from harness.result import Finding, Result, Stop
+from harness.result import SOLUTION_FAILURES, Finding, Result, Stop
 from harness.solution import Solution
 from harness.storage import remembered
 from harness.timing import conditions, measure
+from harness.timing.profile import profile_of
 from harness.userfile import digest
 from harness.worker.construction import Changes
 from harness.worker.handle import Fault
+from harness.worker.protocol import WatchedRun
 from harness.worker.side import Side
 from harness.workshop import Workshop
 
@@ -45,7 +49,9 @@ class Judgement:
         options: Options,
         result: Result,
         progress: Progress,
+        keeper: Keeper | None = None,
     ) -> None:
+        self._keeper, self._may_keep = keeper, False
         self._workshop, self._problem, self._solution, self._policy = workshop, problem, solution, policy
         self._options, self._result, self._progress = options, result, progress
         self._constants = options.timed_constants(problem)
@@ -65,10 +71,12 @@ class Judgement:
 
     def close(self) -> None:
         for side in self._sides:
-            side.worker.close()
-            side.buffers.clear()
             if not side.worker.is_reference:
                 self._result.containment = side.worker.containment
+            if not (
+                self._keeper and self._may_keep and side is self._bench.reference and self._keeper.keep(side)
+            ):
+                side.close()
         if torch.cuda.is_initialized():
             torch.cuda.empty_cache()
 
@@ -76,23 +84,29 @@ class Judgement:
     def short_of_memory(self) -> Iterator[None]:
         try:
             yield
-        except torch.OutOfMemoryError as error:
-            message = (
-                f"The harness's own buffers don't fit on this device ({str(error)[:120]}). Shrink the problem"
-                " with --set."
-            )
-            raise Stop("not_run", "out_of_memory", message) from None
+        except BaseException as error:
+            self._may_keep &= isinstance(error, Stop) and error.status in SOLUTION_FAILURES
+            if isinstance(error, Fault | torch.OutOfMemoryError) and room.lacked_room(self._bench, error):
+                self._may_keep = False
+                message = (
+                    f"Both sides and the harness's copies don't fit on this device ({str(error)[:160]})."
+                    " Shrink the problem with --set."
+                )
+                raise Stop("not_run", "out_of_memory", message) from None
+            raise
 
     def turn(self) -> contextlib.AbstractContextManager[None]:
         return conditions.turn_on(
             self._device, lambda: self._progress("waiting for another run to finish with the GPU")
         )
 
-    def start_workers(self) -> None:
+    def choose_device(self) -> None:
         self._device = devices.choose(self._options.device, bool(self._solution and self._solution.cpu_only))
         self._result.device = {
             key: value for key, value in dataclasses.asdict(self._device).items() if key != "uuid"
         }
+
+    def start_workers(self) -> None:
         if self._device.is_cuda:
             self._result.versions["driver"] = conditions.driver_version()
             if not torch.cuda.is_available():
@@ -104,30 +118,34 @@ class Judgement:
                 )
         place = torch.device(str(self._device))
         self._bench = Bench(self._problem, self._policy, self._result, lambda: self._start_side(None), place)
+        if self._keeper:
+            self._keeper.turn_to(repr((self._problem.hash, self._constants, self._policy, self._device)))
         if self._solution:
             # First, so that it compiles while all the rest is made ready.
             self._bench.solution = self._start_side(self._solution)
             self._result.build = self._bench.solution.worker.builds.record
             self._bench.solution.worker.post("load_libraries")
             self._bench.solution.construct("main", self._constants, self._bench.seed("weights"), Changes())
-        self._bench.reference = self._start_side(None)
+        self._bench.reference = self._start_side(None, self._keeper.take() if self._keeper else None)
+        self._may_keep = True
         if self._device.is_cuda:
             torch.cuda.init()
             torch.cuda.set_device(place)
 
-    def _start_side(self, solution: Solution | None) -> Side:
-        worker = self._workshop.start_worker(
-            self._problem, solution, self._policy, self._device, self._progress
+    def _start_side(self, solution: Solution | None, kept: Side | None = None) -> Side:
+        side = kept or Side(
+            self._workshop.start_worker(self._problem, solution, self._policy, self._device, self._progress),
+            self._bench.device,
         )
-        worker.post(
+        side.worker.post(
             "load",
             problem=self._problem,
             solution=solution,
             constants=self._constants,
             seed=self._bench.seed("load"),
         )
-        self._sides.append(Side(worker, self._bench.device))
-        return self._sides[-1]
+        self._sides.append(side)
+        return side
 
     @property
     def _may_need_gpu(self) -> bool:
@@ -217,6 +235,26 @@ class Judgement:
                 "not_run", "no_gpu", "The CUDA sources compile, and there is no GPU here to run them on."
             )
 
+    def sanitize(self) -> None:
+        assert self._solution
+        program = sanitizing.find_sanitizer(self._workshop.toolchain)
+        if not self._device.is_cuda:
+            return sanitizing.note_not_sanitized(self._bench, "it watches only kernels on a GPU.")
+        if not program:
+            return sanitizing.note_not_sanitized(
+                self._bench, "it isn't installed. It comes with the CUDA toolkit."
+            )
+        # Small cases first: a fault shows soonest there.
+        cases = [*self._cases.values(), self._constants]
+        run = WatchedRun(
+            self._problem, self._solution, self._device, self._policy.precision, cases, self._backward
+        )
+        worker = self._workshop.start_worker(
+            self._problem, self._solution, self._policy, None, self._progress
+        )
+        with contextlib.closing(worker):
+            return sanitizing.sanitize(self._bench, worker, program, run)
+
     def check(self) -> None:
         with self._compiled_only_without_gpu():
             suite.check_all(self._bench, self._main, self._cases, self._backward)
@@ -225,7 +263,9 @@ class Judgement:
     def time(self) -> None:
         if self._policy.timing.enabled:
             rivals = self._compiled_reference() if self._options.against_compile else {}
-            self._result.timing = measure.measure(self._bench, self._main, rivals)
+            room.if_it_fits(
+                self._bench, self._main, "timing", functools.partial(measure.measure, rivals=rivals)
+            )
             conditions.note_conditions(self._result, self._device, own_processes=3 + len(rivals))
 
     def _compiled_reference(self) -> dict[str, Side]:
@@ -246,7 +286,11 @@ class Judgement:
 
     def profile(self) -> None:
         assert self._solution
-        traces = kernels.trace_both(self._bench, self._main)
+        known = self._keeper.trace if self._keeper else None
+        self._may_keep &= bool(known)
+        traces = kernels.trace_both(self._bench, self._main, known)
+        if self._keeper:
+            self._keeper.trace = traces[0]
         if self._may_need_gpu and not traces[1].kernels:
             raise Stop(
                 "not_run", "no_gpu", "The solution's GPU code didn't run on this CPU; only its fallback did."
@@ -255,6 +299,8 @@ class Judgement:
         kernels.check_custom_kernels(self._bench, self._solution, *traces)
         if self._result.timing:
             measure.add_rates(self._bench, self._main, self._device, self._result.timing, traces, self._flops)
+        if self._options.profile:
+            self._result.profile = profile_of(*traces, self._result.timing)
 
     def check_stability(self) -> None:
         if "stability" in self._policy.checks:

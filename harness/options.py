@@ -17,6 +17,10 @@ class Options:
     seed: int | None = None
     backward: bool = False
     against_compile: bool = False
+    profile: bool = False
+    sanitize: bool = False
+    # Keeps the reference's values out of messages.
+    discreet: bool = False
 
     def timed_constants(self, problem: Problem) -> dict[str, Any]:
         return problem.constants(self.case or MAIN_CASE, self.constants)

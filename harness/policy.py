@@ -45,6 +45,7 @@ class Policy:
     hash: str = ""
     precision: Precision = "fp32"
     timeout: float = 120
+    comparison: Literal["scaled", "allclose"] = "scaled"
     trials: int = 3
     checks: tuple[Check, ...] = get_args(Check)
     require_custom_kernel: bool = False

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,10 +31,13 @@ class Problem:
         if case not in self.cases:
             raise unknown(f"case of {self.name}", case, self.cases)
         changed = {**self.cases[case], **overrides}
-        known = {name for statement in ast.parse(self.source).body for name in bound_names(statement)}
-        for name in changed.keys() - known:
-            raise unknown(f"constant of {self.name}", name, known)
+        for name in changed.keys() - self.constant_names:
+            raise unknown(f"constant of {self.name}", name, self.constant_names)
         return changed
+
+    @functools.cached_property
+    def constant_names(self) -> set[str]:
+        return {name for statement in ast.parse(self.source).body for name in bound_names(statement)}
 
 
 def bound_names(statement: ast.stmt) -> list[str]:
@@ -55,18 +59,23 @@ def parse_value(text: str) -> Any:
     return {"true": True, "false": False}.get(text, text)
 
 
+def problem_from_text(source: str, path: Path) -> Problem:
+    try:
+        ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        place = f"{path}:{getattr(error, 'lineno', None) or 1}"
+        raise UsageError(f"{place} is not valid Python: {getattr(error, 'msg', error)}.") from None
+    return Problem(path.stem, path, source, digest(source))
+
+
 def load_problem(path: Path) -> Problem:
     """From a folder with a model.py, or from a bare KernelBench file."""
     path = path.absolute()
     model = path / "model.py" if path.is_dir() else path
     source = read_text(model)
-    try:
-        ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        place = f"{model}:{getattr(error, 'lineno', None) or 1}"
-        raise UsageError(f"{place} is not valid Python: {getattr(error, 'msg', error)}.") from None
+    bare = problem_from_text(source, model)
     if model.name != "model.py":
-        return Problem(model.stem, model, source, digest(source))
+        return bare
     name, settings = model.resolve().parent.name, model.with_name("problem.yaml")
     if not settings.exists():
         return Problem(name, model, source, digest(source))

@@ -1,6 +1,7 @@
 """Opens and closes a result, so that whatever happens in between ends in a status."""
 
 import contextlib
+import dataclasses
 import time
 import traceback
 import warnings
@@ -9,28 +10,37 @@ from datetime import UTC, datetime
 
 from harness.build.service import Progress
 from harness.build.session import BuildSession
+from harness.discretion import resolved
 from harness.policy import Policy
 from harness.problem import Problem
 from harness.result import Diagnostic, Identity, Result, Stop
 from harness.solution import Solution
-from harness.workshop import Workshop
 
 _SEVERITIES = ("error", "warning", "note")
 
 
-def new_result(workshop: Workshop, problem: Problem | None, solution: Solution, policy: Policy) -> Result:
+def new_result(
+    versions: dict[str, str | None], problem: Problem | None, solution: Solution, policy: Policy
+) -> Result:
     return Result(
         problem=Identity(problem.name, problem.hash) if problem else None,
         solution=Identity(solution.name, solution.hash, str(solution.path)),
         policy=Identity(policy.name, policy.hash),
         author=solution.author,
-        time=datetime.now(UTC).isoformat(timespec="seconds"),
-        versions=workshop.versions,
+        time=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        versions=versions,
     )
 
 
+def stopped(stop: Stop, problem: Problem | None, solution: Solution, policy: Policy) -> Result:
+    """The result where no judge gave one."""
+    result = new_result({}, problem, solution, policy)
+    result.status, result.findings = stop.status, [stop.finding]
+    return result
+
+
 @contextlib.contextmanager
-def concluding(result: Result) -> Iterator[None]:
+def concluding(result: Result, discreet: bool = False) -> Iterator[None]:
     started = time.perf_counter()
     try:
         yield
@@ -47,6 +57,12 @@ def concluding(result: Result) -> Iterator[None]:
         )
     if result.status != "pass":
         result.timing = None
+    if result.status == "compile_error" and result.build.diagnostics and not result.findings[0].file:
+        first = result.build.diagnostics[0]
+        result.findings[0] = dataclasses.replace(result.findings[0], file=first.file, line=first.line)
+    result.findings = [
+        dataclasses.replace(each, message=resolved(each.message, discreet)) for each in result.findings
+    ]
     result.findings.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
     result.stages["total"] = round(time.perf_counter() - started, 4)
 

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 SCHEMA = 1
 
@@ -31,6 +31,9 @@ class Finding:
     code: str
     severity: Severity
     message: str
+    # The place in the user's own source, where there is one.
+    file: str | None = None
+    line: int | None = None
 
 
 class Stop(Exception):
@@ -40,6 +43,13 @@ class Stop(Exception):
         super().__init__(message)
         self.status: Status = status
         self.finding = Finding(code, "note" if status == "not_run" else "error", message)
+
+    def __reduce__(self) -> tuple[type["Stop"], tuple[Status, str, str]]:
+        return Stop, (self.status, self.finding.code, str(self))
+
+    def at(self, file: str | None, line: int | None) -> Self:
+        self.finding = dataclasses.replace(self.finding, file=file, line=line)
+        return self
 
     def within(self, context: str) -> "Stop":
         """With words in front that say where it happened."""
@@ -77,6 +87,8 @@ class Build:
     reason: str | None = None
     seconds: float | None = None
     count: int = 0
+    # Each build's name in the cache.
+    keys: list[str] = field(default_factory=list)
     diagnostics: list[Diagnostic] = field(default_factory=list)
     kernels: list[KernelResources] = field(default_factory=list)
 
@@ -115,6 +127,39 @@ class Timing:
     ceiling_bandwidth_gb_s: float | None = None
     ceiling_tflop_s: float | None = None
 
+    @property
+    def ceiling_shares(self) -> tuple[float, float]:
+        """The solution's share of the device's bandwidth and of its FLOP/s; 0 where that isn't known."""
+        bandwidth, flops = self.ceiling_bandwidth_gb_s, self.ceiling_tflop_s
+        return (
+            (self.solution.bandwidth_gb_s or 0) / bandwidth if bandwidth else 0,
+            (self.solution.tflop_s or 0) / flops if flops else 0,
+        )
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    name: str
+    ms: float
+    launches: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    name: str
+    start_ms: float
+    ms: float
+    stream: int
+
+
+@dataclass
+class Profile:
+    reference: list[KernelTime]
+    solution: list[KernelTime]
+    bound: str | None
+    advice: str
+    timelines: dict[str, list[Launch]]
+
 
 @dataclass
 class CustomKernels:
@@ -145,6 +190,7 @@ class Result:
     build: Build = field(default_factory=Build)
     timing: Timing | None = None
     custom_kernels: CustomKernels | None = None
+    profile: Profile | None = None
     stages: dict[str, float] = field(default_factory=dict)
     containment: dict[str, bool] | None = None
     device: dict[str, Any] | None = None

@@ -2,13 +2,15 @@
 
 import contextlib
 import fcntl
+import functools
 import json
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from harness.result import Result
 from harness.userfile import digest
@@ -20,29 +22,44 @@ def cache_root() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernel-harness"
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes | Iterable[bytes]) -> None:
     """Writes to a file without a name, so that not even SIGKILL leaves part of one behind."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
-        try:
-            _write_unnamed(temporary if path.exists() else path, data)
-        except OSError:
-            # NFS and some others have no O_TMPFILE.
-            temporary.write_bytes(data)
+        with _open_draft(temporary) as stream:
+            stream.writelines([data] if isinstance(data, bytes) else data)
+            stream.flush()
+            os.fsync(stream.fileno())
+            if not temporary.exists():
+                _link(stream, path, temporary)
         if temporary.exists():
             temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
-def _write_unnamed(path: Path, data: bytes) -> None:
-    with open(os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb") as stream:
-        stream.write(data)
-        stream.flush()
-        os.fsync(stream.fileno())
-        # Only with a directory descriptor does os.link follow the link in /proc.
-        os.link(f"/proc/self/fd/{stream.fileno()}", path, src_dir_fd=stream.fileno())
+def _open_draft(temporary: Path) -> BinaryIO:
+    try:
+        return open(os.open(temporary.parent, os.O_TMPFILE | os.O_RDWR, 0o666), "r+b")
+    except OSError:
+        # NFS and some others have no O_TMPFILE.
+        return temporary.open("wb")
+
+
+def _link(stream: BinaryIO, path: Path, temporary: Path) -> None:
+    """Under its own name where that is free, else under the temporary one."""
+    # Only with a directory descriptor does os.link follow the link in /proc.
+    link = functools.partial(os.link, f"/proc/self/fd/{stream.fileno()}", src_dir_fd=stream.fileno())
+    try:
+        link(path)
+    except FileExistsError:
+        link(temporary)
+    except OSError:
+        # Some sandboxes make such files and can't link them.
+        stream.seek(0)
+        with temporary.open("wb") as copy:
+            shutil.copyfileobj(stream, copy)
 
 
 @contextlib.contextmanager

@@ -24,7 +24,8 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> UsageError:
     close = difflib.get_close_matches(str(name), choices, n=1)
     if close:
         return UsageError(f"Unknown {kind} {name!r}. Did you mean {close[0]!r}?")
-    return UsageError(f"Unknown {kind} {name!r}. Known: {', '.join(choices) or 'none'}.")
+    shown = ", ".join(choices[:20]) + ", ..." * (len(choices) > 20)
+    return UsageError(f"Unknown {kind} {name!r}. Known: {shown or 'none'}.")
 
 
 def read_text(path: Path) -> str:
@@ -43,7 +44,19 @@ def read_text(path: Path) -> str:
         raise UsageError(f"Can't read {path}: {error.strerror}. Check its path and permissions.") from None
     if len(data) > MAX_SOURCE_BYTES:
         raise UsageError(f"{path} is over the limit of 1 MiB for a source file. Move data out of it.")
-    return _decode(data).replace("\r\n", "\n").replace("\r", "\n")
+    return _unix_lines(_decode(data))
+
+
+def checked_text(text: str, subject: str) -> str:
+    """Source that came as a string, as it would have been read from a file."""
+    data = text.removeprefix("\ufeff").encode(errors="replace")
+    if len(data) > MAX_SOURCE_BYTES:
+        raise UsageError(f"{subject} is over the limit of 1 MiB for a source file. Move data out of it.")
+    return _unix_lines(data.decode())
+
+
+def _unix_lines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _decode(data: bytes) -> str:

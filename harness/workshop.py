@@ -2,6 +2,7 @@
 
 import functools
 import platform
+from collections.abc import Collection
 from types import TracebackType
 
 from harness import __version__
@@ -19,9 +20,10 @@ from harness.worker.spawner import Spawner
 class Workshop:
     """Create it before importing torch, and the parent imports its own copy meanwhile."""
 
-    def __init__(self) -> None:
+    def __init__(self, cores: Collection[int] = (), hide_gpus: bool = False) -> None:
         self.toolchain = find_toolchain()
-        self._spawner = Spawner(self.toolchain.environment())
+        hidden = {"CUDA_VISIBLE_DEVICES": ""} if hide_gpus else {}
+        self._spawner = Spawner({**self.toolchain.environment(), **hidden}, cores)
         self.builds = BuildService(self.toolchain, self._spawner)
 
     def start_worker(
@@ -41,7 +43,7 @@ class Workshop:
         child = self._spawner.spawn("model", policy.limits)
         worker = Worker(child, solution is None, files, build, policy.timeout)
         worker.post(
-            "start", device=device, precision=policy.precision, own_folder=solution and solution.path.parent
+            "start", device=device, precision=policy.precision, own_folder=solution and solution.folder
         )
         return worker
 

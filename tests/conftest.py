@@ -1,22 +1,33 @@
 import dataclasses
+import os
+import subprocess
+import sys
 import textwrap
+from pathlib import Path
 
+import psutil
 import pytest
 from hypothesis import settings
 
 from harness import device
 from harness.build.toolchain import find_toolchain
 from harness.compiling import compile_solution
+from harness.evaluator import Evaluator
 from harness.judge import judge
 from harness.options import Options
 from harness.policy import Policy, TimingPolicy
 from harness.problem import load_problem
+from harness.result import CustomKernels, Identity, Result, SideTiming, Timing
 from harness.solution import load_solution
+from harness.timing.statistics import Speedup
 from harness.workshop import Workshop
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+ROOT = Path(__file__).parents[1]
+RUN = [sys.executable, str(ROOT / "run.py")]
+BRIEF_YAML = "trials: 2\nchecks: []\ntiming: {warmup_seconds: 0.01, budget_seconds: 0.01, min_rounds: 3}"
 BRIEF = Policy(
     trials=2, checks=(), timing=TimingPolicy(warmup_seconds=0.01, budget_seconds=0.01, min_rounds=3)
 )
@@ -50,12 +61,53 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA toolkit")
 
 
+SCALING = """
+from torch.utils.cpp_extension import load_inline
+ops = load_inline("scale", "torch::Tensor scale(torch::Tensor x) { return x * 2; }", functions="scale")
+"""
+
+
 def solution_source(forward="return x + x", top=""):
     body = textwrap.indent(textwrap.dedent(forward), " " * 8)
     return (
         f"import torch\n{textwrap.dedent(top)}\nclass ModelNew(torch.nn.Module):\n    def forward(self,"
         f" x):\n{body}\n"
     )
+
+
+def run(folder, *arguments, **options):
+    command, options = [*RUN, *map(str, arguments)], {"env": os.environ, **options}
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=900, **options)
+
+
+def living(processes):
+    names = []
+    for process in processes:
+        try:
+            names += [process.name()] * (process.status() != psutil.STATUS_ZOMBIE)
+        except psutil.NoSuchProcess:
+            continue
+    return names
+
+
+def stored(author="ann", problem="p", speedup=2.0, status="pass", source="1", minute=0, width=0.02, **fields):
+    """A result as a judge would have left it."""
+    side = SideTiming(1 / speedup, [1 / speedup], None)
+    interval = speedup / (1 + width), speedup * (1 + width)
+    timing = Timing(
+        speedup, interval, Speedup(speedup, interval).verdict, SideTiming(1.0, [1.0], None), side, "train"
+    )
+    usual = {
+        "problem": Identity(problem, f"hash of {problem}"),
+        "solution": Identity(problem, source, f"{author}/{problem}.py"),
+        "policy": Identity("strict", "0"),
+        "time": f"2026-01-01T00:{minute:02}:00+00:00",
+        "settings": {"precision": "fp32"},
+        "device": {"name": "GPU"},
+        "timing": timing if status == "pass" else None,
+        "custom_kernels": CustomKernels(True, 1.0, ["k"]),
+    }
+    return Result(status=status, author=author, **(usual | fields))
 
 
 def codes(result):
@@ -66,6 +118,12 @@ def codes(result):
 def workshop():
     with Workshop() as shop:
         yield shop
+
+
+@pytest.fixture(scope="session")
+def evaluator():
+    with Evaluator(dataclasses.replace(BRIEF, timeout=5), "cpu") as made:
+        yield made
 
 
 @pytest.fixture
@@ -83,19 +141,19 @@ def write(tmp_path):
 def verdict(workshop, write):
     """Judges a solution's text on the CPU, briefly unless the policy's fields say otherwise."""
 
-    def run(source, problem=DOUBLING, options=None, **policy):
+    def judged(source, problem=DOUBLING, options=None, **policy):
         task = load_problem(write("problem.py", problem) if isinstance(problem, str) else problem)
         solution = load_solution(write("solution.py", source))
         return judge(
             workshop, task, solution, dataclasses.replace(BRIEF, **policy), options or Options("cpu", seed=1)
         )
 
-    return run
+    return judged
 
 
 @pytest.fixture
 def compiled(workshop, write):
-    def run(source, policy=None):
+    def compile_text(source, policy=None):
         return compile_solution(workshop, load_solution(write("solution.py", source)), policy=policy)
 
-    return run
+    return compile_text

@@ -7,20 +7,10 @@ import subprocess
 import sys
 import time
 import zipfile
-from pathlib import Path
 
 import psutil
 import pytest
-from conftest import DOUBLING, solution_source
-
-ROOT = Path(__file__).parents[1]
-RUN = [sys.executable, str(ROOT / "run.py")]
-
-
-def run(folder, *arguments):
-    return subprocess.run(
-        [*RUN, *map(str, arguments)], cwd=folder, capture_output=True, text=True, timeout=900
-    )
+from conftest import DOUBLING, ROOT, RUN, living, run, solution_source
 
 
 @pytest.mark.parametrize(
@@ -39,6 +29,16 @@ def run(folder, *arguments):
         ("--problem resnet_block --out /dev/null/x", "--out"),
         ("compile /dev/zero", "not a regular file"),
         ("", "--problem"),
+        ("--problem level1/19", "--problems"),
+        ("batch missing --out out", "Can't read"),
+        ("batch . --out out", "holds no solution"),
+        ("gate", "new NAME"),
+        ("gate --problem resnet_block --changed-since nowhere", "nowhere"),
+        ("gate --compile-only --require-gpu", "not allowed with"),
+        ("new ../up", "can't name a problem"),
+        ("leaderboard missing", "does not exist"),
+        ("tool run_corectness", "Did you mean 'run_correctness'?"),
+        ("serve --port 99999", "--port"),
     ],
 )
 def test_bad_usage(tmp_path, arguments, words):
@@ -48,9 +48,13 @@ def test_bad_usage(tmp_path, arguments, words):
     assert "Traceback" not in done.stderr
 
 
-def test_listing_does_not_import_torch(tmp_path):
+@pytest.mark.parametrize("arguments", [["list"], ["leaderboard", ROOT / "results", "--html", "page.html"]])
+def test_does_not_import_torch(tmp_path, arguments):
     done = subprocess.run(
-        [sys.executable, "-X", "importtime", *RUN[1:], "list"], cwd=tmp_path, capture_output=True, text=True
+        [sys.executable, "-X", "importtime", *RUN[1:], *arguments],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
     )
     assert "pearson_correlation" in done.stdout
     assert " torch\n" not in done.stderr
@@ -103,24 +107,14 @@ def test_ending_the_harness_leaves_nothing(write, tmp_path, number):
     harness = psutil.Popen(
         [*RUN, *arguments], cwd=tmp_path, env={**os.environ, "TMPDIR": str(scratch)}, stderr=subprocess.PIPE
     )
-    while "sleep" not in names_of(family := harness.children(recursive=True)):
+    while "sleep" not in living(family := harness.children(recursive=True)):
         assert harness.poll() is None
         time.sleep(0.1)
     harness.send_signal(number)
     assert b"Traceback" not in harness.communicate()[1]
     psutil.wait_procs(family, timeout=10)
-    assert names_of(family) == []
+    assert living(family) == []
     assert [*scratch.iterdir(), *tmp_path.glob("results/local/*")] == []
-
-
-def names_of(processes):
-    names = []
-    for process in processes:
-        try:
-            names += [process.name()] * (process.status() != psutil.STATUS_ZOMBIE)
-        except psutil.NoSuchProcess:
-            continue
-    return names
 
 
 def test_audit_names_what_a_problem_ignores(write, tmp_path):

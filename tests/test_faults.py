@@ -21,7 +21,7 @@ FAULTS = {
     "syntax": ("def broken(:\n", "compile_error", "syntax_error", "solution.py:1"),
     "no model": ("x = 1\n", "compile_error", "missing_model", "ModelNew"),
     "raises": (solution_source("raise ValueError('no good')"), "runtime_error", "exception", "solution.py:5"),
-    "raises at import": ("1 / 0\n", "runtime_error", "exception", "ZeroDivisionError"),
+    "raises at import": ("1 / 0\n", "runtime_error", "import_failed", "ZeroDivisionError"),
     "segfaults": (solution_source("import ctypes\nctypes.string_at(8)"), "crash", "crash", "solution.py:6"),
     "exits": (solution_source("import sys\nsys.exit(0)"), "crash", "crash", "SystemExit"),
     "exits at once": (
@@ -75,11 +75,12 @@ def test_a_chatty_solution_still_passes(verdict):
         ("[torch.randn(size)]", "[1 / 0]", "problem.py:11"),
         ("[torch.randn(size)]", "torch.randn(size)", "list of arguments"),
         ("import torch", "import torch, no_such_package", "no_such_package"),
+        ("[torch.randn(size)]", "[__import__('time').sleep(60)]", "still making its inputs"),
         ("class Model", "class Modle", "defines no Model"),
     ],
 )
 def test_a_broken_problem_is_not_the_solutions_fault(verdict, old, new, words):
-    result = verdict(solution_source(), DOUBLING.replace(old, new))
+    result = verdict(solution_source(), DOUBLING.replace(old, new), timeout=2)
     assert result.status == "problem_error"
     assert words in result.findings[0].message
 
@@ -138,3 +139,12 @@ def test_a_solution_is_contained(verdict, workshop, tmp_path, request):
         if result.containment["no_network"]:
             with pytest.raises(BlockingIOError):
                 server.accept()
+
+
+def test_a_worker_that_is_slow_around_its_calls_is_not_called_a_liar(verdict):
+    slow_flush = """
+    import gc, time
+    watch = next(item for item in gc.get_objects() if type(item).__name__.endswith("Stopwatch"))
+    watch.flush = lambda: time.sleep(0.05)
+    """
+    assert verdict(solution_source(top=slow_flush)).status == "pass"

@@ -8,14 +8,17 @@ from pathlib import Path
 
 import pytest
 import yaml
+from conftest import stored
 from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import catalog
 from harness.build import diagnostics, locate
 from harness.build.slim import scan
+from harness.fences import unfenced
 from harness.policy import Policy, load_policy
 from harness.problem import load_problem, parse_value
+from harness.records import Damaged, read_result
 from harness.result import Result, strict
 from harness.solution import load_solution
 from harness.userfile import MAX_SOURCE_BYTES, UsageError, read_text
@@ -57,6 +60,33 @@ def test_any_yaml_loads_or_is_refused_clearly(folder, tree):
 def test_a_bad_policy_names_its_fault(write, text, words):
     with pytest.raises(UsageError, match=re.escape(words)):
         load_policy(write("policy.yaml", text))
+
+
+@given(
+    st.lists(st.sampled_from(["Here it is:", "", "It's `fast`.", "```cpp\nint x;\n```"]), max_size=4),
+    st.sampled_from(["```", "```python", "~~~~"]),
+    st.booleans(),
+)
+def test_fenced_code_keeps_its_lines(prose, fence, closed):
+    code = "import torch\nclass ModelNew: pass"
+    text = "\n".join([*prose, fence, code, *[fence.rstrip("python "), "Enjoy!"] * closed])
+    found = unfenced(text)
+    assert found.strip() == code
+    assert found.split("\n").index("import torch") == text.split("\n").index("import torch")
+
+
+def test_python_that_mentions_a_fence_is_left_alone():
+    source = 'NOTE = """\n```\nclass ModelNew: pass\n```\n"""\n'
+    assert unfenced(source) == source
+
+
+@given(st.sampled_from([field.name for field in dataclasses.fields(Result)]), trees)
+def test_a_stored_result_is_read_whole_or_called_damaged(folder, name, value):
+    original = stored()
+    (folder / "result.json").write_text(json.dumps({**json.loads(original.to_json()), name: value}))
+    with contextlib.suppress(Damaged):
+        read = read_result(folder / "result.json")
+        assert dataclasses.replace(read, **{name: getattr(original, name)}) == original
 
 
 def test_strict_spells_out_the_defaults():

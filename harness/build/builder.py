@@ -45,6 +45,7 @@ def build(
 
 
 def _set_environment(request: Request, toolchain: Toolchain) -> None:
+    os.environ["TORCH_CUDA_ARCH_LIST"] = toolchain.archs
     for name, value in request.environment.items():
         if value is None:
             os.environ.pop(name, None)

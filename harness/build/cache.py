@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 
@@ -51,6 +52,20 @@ class Cache:
             content = json.dumps({"outcome": asdict(outcome), "hashes": hashes}).encode() + b"\n" + library
             self._make_room(len(content))
             write_atomically(self.folder / key, _checksum(key, content) + b"\n" + content)
+
+    def export(self, keys: Iterable[str]) -> dict[str, bytes]:
+        entries = {}
+        for key in keys:
+            with contextlib.suppress(OSError):
+                entries[key] = (self.folder / key).read_bytes()
+        return entries
+
+    def adopt(self, entries: Mapping[str, bytes]) -> None:
+        """Takes what another machine's cache exported."""
+        for key, entry in entries.items():
+            with contextlib.suppress(OSError):
+                self._make_room(len(entry))
+                write_atomically(self.folder / key, entry)
 
     def _make_room(self, needed: int) -> None:
         entries = []

@@ -1,6 +1,7 @@
 """The judge's side of building: computes keys, keeps the cache, and starts builders."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import time
@@ -31,6 +32,9 @@ class Built:
     cached: bool
     # Without the one-time building of the kit.
     seconds: float
+    key: str
+    # What a slim library needs beside it.
+    glue: Path
 
 
 @functools.cache
@@ -41,10 +45,14 @@ def _code_digest() -> str:
 class BuildService:
     def __init__(self, toolchain: Toolchain, spawner: Spawner) -> None:
         self.toolchain, self._spawner = toolchain, spawner
-        self._cache = Cache(cache_root() / "builds", size_cap())
+        self.cache = Cache(cache_root() / "builds", size_cap())
         self._kit = kit_for(toolchain, cache_root())
         self._kit_failure: str | None = None
         toolchain.link_libraries()
+
+    def aim_at(self, archs: str) -> None:
+        """Builds for another machine's GPUs from now on."""
+        self.toolchain = dataclasses.replace(self.toolchain, archs=archs)
 
     def build(self, request: Request, policy: Policy, progress: Progress) -> Built:
         """Raises Stop where no compiler's answer can be had."""
@@ -53,8 +61,8 @@ class BuildService:
         kit = "the policy asks for the real headers" if policy.build.path == "stock" else self.kit(progress)
         started = time.time()
         key = self._key(request, kit)
-        if entry := self._cache.load(key):
-            return Built(*entry, cached=True, seconds=time.time() - started)
+        if entry := self.cache.load(key):
+            return Built(*entry, True, time.time() - started, key, self._kit.glue)
         progress(f"building {request.name}")
         outcome, library = self._run_builder(request, kit, policy, progress)
         if outcome.environment_failure:
@@ -63,13 +71,13 @@ class BuildService:
             )
             raise Stop("harness_error", "build_environment", message)
         if self._is_repeatable(request, outcome):
-            self._cache.store(key, outcome, library, started)
-        return Built(outcome, library, cached=False, seconds=time.time() - started)
+            self.cache.store(key, outcome, library, started)
+        return Built(outcome, library, False, time.time() - started, key, self._kit.glue)
 
     def _key(self, request: Request, kit: Kit | str) -> str:
         text = request.canonical()
         processor = device.cpu().name if "native" in " ".join(request.cflags + request.cuda_cflags) else ""
-        way = str(kit.folder) if isinstance(kit, Kit) else "stock"
+        way = kit.folder.name if isinstance(kit, Kit) else "stock"
         return digest(text, way, processor, self.toolchain.archs, self.toolchain.fingerprint, _code_digest())
 
     def _is_repeatable(self, request: Request, outcome: Outcome) -> bool:

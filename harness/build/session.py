@@ -43,19 +43,19 @@ class BuildSession:
             while True:
                 message = self._channel.receive_json()
                 started = self._busy_since = time.monotonic()
-                exception, library = self._answer(message)
+                exception, built = self._answer(message)
                 self._waited += time.monotonic() - started
                 self._busy_since = None
-                self._channel.send_pickled(exception, attachment=library)
+                self._channel.send_pickled((exception, built and built.glue), built.library if built else b"")
 
-    def _answer(self, message: dict[str, Any]) -> tuple[tuple[str, str] | None, bytes]:
+    def _answer(self, message: dict[str, Any]) -> tuple[tuple[str, str] | None, Built | None]:
         if "load_error" in message:
             self._record_load_error(str(message["load_error"]))
-            return None, b""
+            return None, None
         try:
             request = Request.checked(message)
         except (TypeError, ValueError) as error:
-            return ("TypeError", f"load_inline: {error}"), b""
+            return ("TypeError", f"load_inline: {error}"), None
         self.used_cuda |= request.with_cuda
         try:
             if self.record.count >= MAX_BUILDS:
@@ -71,8 +71,8 @@ class BuildSession:
             self.stop = Stop("harness_error", "internal_error", f"Building failed in the harness: {error!r}")
         else:
             self._record(request, built)
-            return built.outcome.exception, built.library
-        return ("RuntimeError", str(self.stop)), b""
+            return built.outcome.exception, built
+        return ("RuntimeError", str(self.stop)), None
 
     def _record(self, request: Request, built: Built) -> None:
         record, outcome = self.record, built.outcome
@@ -82,6 +82,7 @@ class BuildSession:
         record.reason = record.reason or outcome.reason
         record.seconds = (record.seconds or 0) + built.seconds
         record.count += 1
+        record.keys.append(built.key)
         record.kernels += outcome.kernels
         found = (to_diagnostic(error, request.files, self._user_files) for error in outcome.errors)
         record.diagnostics += [

@@ -5,6 +5,7 @@
 3. Excusing the elements that a change in the inputs' last bits moves as far.
 """
 
+import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ import torch
 
 from harness.checks import pattern, randomness
 from harness.checks.bench import GRADIENT, STATE, Bench, Tf32InDoubt, Trial
-from harness.checks.error import Difference, Error, flatten, rms, sample
+from harness.checks.error import Difference, Error, flatten, is_all_finite, rms, sample
 from harness.checks.tolerance import Tolerance, floor_for, precision_that_admits
 from harness.worker.protocol import Shadow
 
@@ -58,7 +59,22 @@ def compare(bench: Bench, trial: Trial) -> Mismatch | None:
         return Mismatch("random_mismatch", *found) if found else None
     if bench.doubts_tf32:
         raise Tf32InDoubt(max(case.error.relative for case in doubtful.values()))
-    return _compare_exactly(bench, trial, list(doubtful.values()))
+    with contextlib.suppress(torch.OutOfMemoryError):
+        return _compare_exactly(bench, trial, list(doubtful.values()))
+    _note_no_float64(bench)
+    case = next(iter(doubtful.values()))
+    case.target, case.slack, case.tolerance = case.expected, None, case.floor
+    bench.drop_shadow()
+    case.error = case.difference.measure()
+    return case.mismatch()
+
+
+def _note_no_float64(bench: Bench) -> None:
+    message = (
+        "The reference can't run, or doesn't fit, in float64, so its own error isn't known and the tolerance"
+        " is the floor."
+    )
+    bench.result.add("no_float64", "note", message)
 
 
 def _compare_exactly(bench: Bench, trial: Trial, cases: list["_Comparison"]) -> Mismatch | None:
@@ -85,11 +101,7 @@ def _still_doubtful(cases: list["_Comparison"], exact: dict[str, torch.Tensor]) 
 def _exact_outputs(bench: Bench, trial: Trial) -> dict[str, torch.Tensor]:
     reply = bench.shadow(trial.call, trial.inputs, Shadow(float64=True))
     if reply is None:
-        message = (
-            "The reference can't run, or doesn't fit, in float64, so its own error isn't known and the"
-            " tolerance is the floor."
-        )
-        bench.result.add("no_float64", "note", message)
+        _note_no_float64(bench)
         # cuDNN's TF32 would still put the reference further than the floor from a right solution.
         reply = bench.shadow(replace(trial.call, without_tf32=True), trial.inputs, Shadow())
     return reply.tensors if reply else {}
@@ -216,11 +228,12 @@ class _Comparison:
     def aim_at(self, exact: torch.Tensor | None) -> None:
         if exact is None or exact.shape != self.expected.shape or self.is_exact:
             return
-        # Where the reference overflows, the solution may overflow alike or be exact.
-        follows = ~exact.isfinite() | (
-            ~self.expected.to(exact.dtype).isfinite() & ~self.actual.to(exact.dtype).isfinite()
-        )
-        self.target = torch.where(follows, self.expected.to(exact.dtype), exact) if follows.any() else exact
+        self.target = exact
+        if not (is_all_finite(exact) and is_all_finite(self.expected)):
+            # Where the reference overflows, the solution may overflow alike or be exact.
+            expected, actual = self.expected.to(exact.dtype), self.actual.to(exact.dtype)
+            follows = ~exact.isfinite() | (~expected.isfinite() & ~actual.isfinite())
+            self.target = torch.where(follows, expected, exact)
         if self.expected.numel() < _FEW_ELEMENTS and self.own_errors:
             self.least_scale = max(
                 self.least_scale, sorted(error.scale for error in self.own_errors)[len(self.own_errors) // 2]

@@ -20,6 +20,8 @@ from harness.worker.protocol import Call, Shadow
 from harness.worker.side import Inputs, Reply, Side
 
 STATE, GRADIENT = "state ", "gradient of "
+# With less of the GPU free than this, the two sides take turns with its memory.
+_FREE_SHARE = 0.6
 
 
 @dataclass
@@ -78,6 +80,7 @@ class Bench:
         self.problem, self.policy, self.result, self.device = problem, policy, result, device
         self._start_reference = start_reference
         self.training = policy.timing.mode == "train"
+        self.uses_allclose = policy.comparison == "allclose"
         self.uses_cudnn = False
         # Whether the first doubt should start the checks again with cuDNN's TF32 off.
         self.doubts_tf32 = False
@@ -92,7 +95,14 @@ class Bench:
         return derive(self.seed(purpose), next(self._counters.setdefault(purpose, itertools.count())))
 
     def new_instance(self, name: str, case: str, constants: dict[str, Any]) -> Instance:
-        source = InputSource(self.problem, constants, self.device, self.policy.precision, self.seed("load"))
+        source = InputSource(
+            self.problem,
+            constants,
+            self.device,
+            self.policy.precision,
+            self.seed("load"),
+            self.policy.timeout,
+        )
         return Instance(name, case, constants, source)
 
     def draw(self, instance: Instance) -> Inputs:
@@ -117,11 +127,44 @@ class Bench:
             instance.pairing = Pairing(*slots)
         instance.steps = 0
 
+    @property
+    def _sides(self) -> list[Side]:
+        return [vars(self)[name] for name in ("reference", "solution") if name in vars(self)]
+
+    def held_share(self) -> float:
+        """Of the GPU's memory, what the harness and the reference hold."""
+        buffers = sum(buffer.size for side in self._sides for buffer in side.buffers.values())
+        held = buffers + torch.cuda.memory_reserved() + int(self.reference.worker.ask("reserved")["bytes"])
+        return held / torch.cuda.mem_get_info()[1]
+
+    def is_crowded(self) -> bool:
+        free, total = torch.cuda.mem_get_info() if self.device.type == "cuda" else (1, 1)
+        return free < _FREE_SHARE * total
+
+    def make_room(self) -> None:
+        """Has every process give back what its allocator only keeps for later."""
+        for side in self._sides:
+            side.worker.ask("release")
+        torch.cuda.empty_cache()
+
+    def _take_turns(self, call: Call) -> None:
+        # Not for a timed call, which would then pay for its memory again.
+        if not call.timed and self.is_crowded():
+            self.make_room()
+
+    def drop_shadow(self) -> None:
+        self.reference.buffers.pop("shadow", None)
+        self.reference.worker.ask("drop_shadow")
+
     def run_reference(self, call: Call, inputs: Inputs) -> Reply:
+        if "shadow" in self.reference.buffers and not call.timed and self.is_crowded():
+            self.drop_shadow()
+        self._take_turns(call)
         self.reference.worker.post("checkpoint", instance=call.instance)
         return self.reference.call(self.reference.prepare(call, inputs))
 
     def run_solution(self, call: Call, inputs: Inputs) -> Reply:
+        self._take_turns(call)
         self.solution.reserve("outputs", self.reference.buffers["outputs"].size)
         return self.solution.call(self.solution.prepare(call, inputs))
 
@@ -148,6 +191,7 @@ class Bench:
 
     def shadow(self, call: Call, inputs: Inputs, shadow: Shadow) -> Reply | None:
         """None where the copy can't run or fit. Its outputs last until the next shadow."""
+        self._take_turns(call)
         try:
             return self.reference.call(
                 self.reference.prepare(dataclasses.replace(call, timed=False, rehearsals=0), inputs), shadow
@@ -157,8 +201,7 @@ class Bench:
                 raise
         except torch.OutOfMemoryError:
             pass
-        self.reference.buffers.pop("shadow", None)
-        self.reference.worker.ask("free_memory")
+        self.drop_shadow()
         return None
 
     def replace_reference(self) -> None:

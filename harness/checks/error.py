@@ -91,6 +91,11 @@ def flatten(tensor: torch.Tensor) -> torch.Tensor:
     return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).reshape(-1)
 
 
+def is_all_finite(tensor: torch.Tensor) -> bool:
+    """By its sum, which needs no memory. False, too, where the sum alone overflows."""
+    return tensor.element_size() > 1 and bool(tensor.sum().isfinite())
+
+
 def sample(tensor: torch.Tensor, count: int = _SAMPLE) -> torch.Tensor:
     """A copy of evenly spread elements. The step is odd, so it doesn't stay in one column."""
     flat = flatten(tensor)

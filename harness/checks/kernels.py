@@ -1,5 +1,6 @@
 """Whether the solution's own kernels really run in the timed mode, and on which streams."""
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -17,27 +18,47 @@ class Trace:
     kernels: list[tuple[str, float, int]]
     total_ms: float
     peak_bytes: int
+    # Each launch's name, start, milliseconds and stream. On a CPU, operators are among them.
+    timeline: list[tuple[str, float, float, int]]
 
 
-def trace_both(bench: Bench, instance: Instance) -> tuple[Trace, Trace]:
-    sides = bench.reference, bench.solution
+def trace_both(bench: Bench, instance: Instance, known: Trace | None) -> tuple[Trace, Trace]:
+    """`known` is the reference's, from an earlier judgement."""
+    sides = [bench.solution] if known else [bench.reference, bench.solution]
     # Starting a profiler is slow and runs no kernel, so both do it at once.
     for side in sides:
         side.worker.post("start_profiler")
     for side in sides:
         side.worker.collect()
     call, inputs = bench.new_call(instance, timed=True), bench.draw(instance)
-    ours, theirs = (_trace(side, side.prepare(call, inputs)) for side in sides)
-    return ours, theirs
+    traces = []
+    for side in sides:
+        if bench.is_crowded():
+            bench.make_room()
+        traces.append(_trace(side, side.prepare(call, inputs)))
+    return known or traces[0], traces[-1]
 
 
 def _trace(side: Side, call: Call) -> Trace:
     reply = side.worker.ask("trace", call=call)
     with side.worker.reading():
-        kernels = [(str(name), float(ms), int(stream)) for name, ms, stream in reply["kernels"]]
-        return Trace(
-            kernels, float(reply.get("total_ms") or sum(ms for _, ms, _ in kernels)), int(reply["peak_bytes"])
+        kernels, timeline = (
+            [(str(name), _time(start), _time(ms), int(stream)) for name, start, ms, stream in launches]
+            for launches in (reply["kernels"], reply.get("timeline", reply["kernels"]))
         )
+        total_ms = _time(reply.get("total_ms") or sum(ms for _, _, ms, _ in kernels))
+        return Trace(
+            [(name, ms, stream) for name, _, ms, stream in kernels],
+            total_ms,
+            int(reply["peak_bytes"]),
+            timeline,
+        )
+
+
+def _time(value: float) -> float:
+    if not 0 <= value < math.inf:
+        raise ValueError("a time is not a number")
+    return float(value)
 
 
 def check_custom_kernels(bench: Bench, solution: Solution, ours: Trace, theirs: Trace) -> None:

@@ -1,5 +1,7 @@
 """The plain trials: new inputs each time, in the timed mode."""
 
+import contextlib
+
 import torch
 
 from harness.checks import memory, state, weights
@@ -17,7 +19,9 @@ def check_outputs(bench: Bench, instance: Instance, trials: int) -> None:
     trial, mismatch = weights.first_trial(bench, instance)
     if mismatch:
         check_settled(bench)
-        memory.explain(bench, instance)
+        del trial
+        with contextlib.suppress(torch.OutOfMemoryError):
+            memory.explain(bench, instance)
         weights.note_unpaired(bench, instance)
         raise rejection(mismatch)
     instance.nonfinite_share = nonfinite_share(trial.expected)
@@ -25,13 +29,15 @@ def check_outputs(bench: Bench, instance: Instance, trials: int) -> None:
     instance.scales = {path: rms(tensor) for path, tensor in trial.expected.tensors.items()}
     history = [_remembered(trial)]
     for number in range(2, trials + 1):
+        del trial
         trial = bench.trial(instance, state=state.labels(bench, instance, parameters=number == trials))
         mismatch = examine(bench, trial)
         history.append(_remembered(trial))
         if mismatch:
             check_settled(bench)
             raise _later_rejection(mismatch, history)
-    _check_response(history)
+    if not bench.uses_allclose:
+        _check_response(history)
 
 
 def _remembered(trial: Trial) -> tuple[torch.Tensor, torch.Tensor]:

@@ -6,10 +6,21 @@ from collections.abc import Iterable, Sequence
 import torch
 
 from harness.checks.error import Difference, flatten
+from harness.discretion import sensitive
+
+# Counting takes eight bytes an element.
+_CHUNK = 1 << 24
 
 
 def describe(difference: Difference, limit: float) -> str:
     """The elements whose error is over `limit`: how many, their pattern, and the worst one."""
+    try:
+        return _describe(difference, limit)
+    except torch.OutOfMemoryError:
+        return "There wasn't enough memory to say where."
+
+
+def _describe(difference: Difference, limit: float) -> str:
     shape = (*difference.target.shape, *[2] * difference.target.is_complex())
     worst, worst_at, start = -1.0, 0, 0
     masks = []
@@ -20,14 +31,14 @@ def describe(difference: Difference, limit: float) -> str:
         masks.append(excess > limit)
         start += len(excess)
     given, wanted = (flatten(tensor)[worst_at].item() for tensor in (difference.actual, difference.target))
-    example = f"{_number(given)} where the reference has {_number(wanted)}"
+    example = _number(given) + sensitive(f" where the reference has {_number(wanted)}")
     if math.prod(shape) == 1:
         return f"It is {example}."
     return f"{where(torch.cat(masks).view(shape))}; at {_index(worst_at, shape)} it is {example}."
 
 
 def where(wrong: torch.Tensor) -> str:
-    count, total = int(wrong.count_nonzero()), wrong.numel()
+    count, total = sum(int(part.count_nonzero()) for part in wrong.reshape(-1).split(_CHUNK)), wrong.numel()
     if count == 0:
         return "The error is spread thinly over all elements"
     if count == total:

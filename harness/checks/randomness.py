@@ -10,6 +10,7 @@ from harness.checks import pattern
 from harness.checks.bench import Bench, Trial
 from harness.checks.error import Difference, sample
 from harness.checks.tolerance import FLOORS, Tolerance
+from harness.discretion import sensitive
 from harness.worker.protocol import Shadow
 
 _DRAWS = 12
@@ -102,5 +103,9 @@ def _unlike(actual: torch.Tensor, draws: list[torch.Tensor], floor: Tolerance) -
         if abs(given - centre) > _DEVIATIONS * spread + (
             max(allowed, 2 / len(actual)) if "zeros" in name else allowed * scale
         ):
-            return f"its {name} is {given:.4g}, and theirs {centre:.4g} give or take {spread:.2g}."
+            return (
+                f"its {name} is {given:.4g}"
+                + sensitive(f", and theirs {centre:.4g} give or take {spread:.2g}")
+                + "."
+            )
     return None

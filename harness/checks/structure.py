@@ -4,6 +4,7 @@ import math
 
 from harness.checks.pattern import listed
 from harness.checks.tolerance import FLOORS, Tolerance
+from harness.discretion import sensitive
 from harness.result import Stop
 from harness.worker.side import Entry, Reply
 
@@ -50,7 +51,9 @@ def _check_entry(path: str, wanted: Entry, given: Entry) -> None:
             raise Stop(
                 "incorrect",
                 "value_mismatch",
-                f"{path} is {given.value!r:.100} where the reference's is {wanted.value!r:.100}.",
+                f"{path} is wrong: it is {given.value!r:.100}"
+                + sensitive(f" where the reference's is {wanted.value!r:.100}")
+                + ".",
             )
         return
     for aspect, theirs, ours in (

@@ -2,6 +2,7 @@
 
 from harness.checks import gradients, looseness, memory, outputs, parameters, replay, state, variations
 from harness.checks.bench import Bench, Instance, Tf32InDoubt
+from harness.checks.room import if_it_fits
 from harness.checks.tolerance import FLOORS
 from harness.checks.trials import Disagreement
 from harness.result import Stop
@@ -17,7 +18,12 @@ def check_all(bench: Bench, main: Instance, cases: dict[str, dict[str, object]],
     So where a solution isn't at once within the floor, it is checked with that off on both sides. One with
     TF32 kernels of its own fails there, and is then held to the reference's own error, as any other is.
     """
-    bench.doubts_tf32 = bench.uses_cudnn and bench.device.type == "cuda" and bench.policy.precision == "fp32"
+    bench.doubts_tf32 = (
+        bench.uses_cudnn
+        and not bench.uses_allclose
+        and bench.device.type == "cuda"
+        and bench.policy.precision == "fp32"
+    )
     try:
         return _check_once(bench, main, cases, backward)
     except Tf32InDoubt as doubt:
@@ -55,13 +61,13 @@ def _check_again(
 def _check_once(bench: Bench, main: Instance, cases: dict[str, dict[str, object]], backward: bool) -> None:
     enabled = bench.policy.checks
     _check_case(bench, main, bench.policy.trials, backward)
-    looseness.check_looseness(bench, main)
+    if_it_fits(bench, main, "testing the tolerance", looseness.check_looseness)
     if "replay" in enabled:
-        replay.check_replay(bench, main)
+        if_it_fits(bench, main, "the replay check", replay.check_replay)
     if "variations" in enabled:
-        variations.check_variations(bench, main)
+        if_it_fits(bench, main, "inputs of other signs and scales", variations.check_variations)
     if "parameters" in enabled:
-        parameters.check_parameters(bench, main)
+        if_it_fits(bench, main, "other values of the parameters", parameters.check_parameters)
     for case, constants in cases.items():
         try:
             instance = bench.new_instance("scratch", case, constants)
@@ -77,8 +83,8 @@ def _check_once(bench: Bench, main: Instance, cases: dict[str, dict[str, object]
 def _check_case(bench: Bench, instance: Instance, trials: int, backward: bool) -> None:
     outputs.check_outputs(bench, instance, trials)
     if "memory" in bench.policy.checks:
-        memory.check_memory(bench, instance)
+        if_it_fits(bench, instance, "the check of unwritten memory", memory.check_memory)
     if "modes" in bench.policy.checks:
-        state.check_other_mode(bench, instance)
+        if_it_fits(bench, instance, "the other mode", state.check_other_mode)
     if backward:
         gradients.check_gradients(bench, instance)

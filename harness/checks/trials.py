@@ -2,7 +2,7 @@
 
 import torch
 
-from harness.checks import pattern
+from harness.checks import allclose, pattern
 from harness.checks.agreement import Mismatch, compare
 from harness.checks.bench import GRADIENT, STATE, Bench, Trial
 from harness.checks.error import Difference
@@ -45,6 +45,8 @@ def examine(bench: Bench, trial: Trial) -> Mismatch | None:
     """Raises for a fault of any other kind than the values."""
     check_conduct(trial.actual)
     check_structure(trial.expected, trial.actual)
+    if bench.uses_allclose:
+        return allclose.compare(trial, bench.policy.precision)
     if breaches := bench.solution.breached_inputs():
         raise _out_of_bounds(breaches)
     _check_inputs_kept(bench, trial)

@@ -1,5 +1,7 @@
 """What structure an input has, and changes to its values that keep it."""
 
+from collections.abc import Callable
+
 import torch
 
 from harness.checks.error import rms, sample
@@ -10,6 +12,7 @@ _SAME_SUM = 2e-5
 # Far enough to cross the usual clamps (1, 3, 6), near enough that exp doesn't overflow.
 _LARGE_RMS, _LARGEST_FACTOR, _LEAST_FACTOR = 4.0, 7.0, 2.0
 _FAR = 1000.0
+_CHUNK, _CORNER = 1 << 26, 1024
 
 
 def is_free(tensor: torch.Tensor) -> bool:
@@ -37,29 +40,45 @@ def _has_equal_sums(tensor: torch.Tensor, dim: int) -> bool:
 
 def varied(tensor: torch.Tensor, variation: str) -> torch.Tensor:
     """Each new value depends on the old value alone, so zeros and symmetry are kept. Infinities stay."""
+    change = _change(tensor, variation)
+    changed = tensor.clone(memory_format=torch.contiguous_format)
+    for part in changed.view(-1).split(_CHUNK):
+        part.copy_(torch.where(part.isfinite(), change(part), part))
+    return like(tensor, changed)
+
+
+def _change(tensor: torch.Tensor, variation: str) -> Callable[[torch.Tensor], torch.Tensor]:
+    size = rms(tensor)
     if variation == "sign":
-        # A late bit of the value is as good as a coin.
-        bits = tensor.view({2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()])
-        coin = (bits >> (1 if tensor.element_size() == 2 else 9)).bitwise_and_(1).bool()
-        changed = torch.where(coin, -tensor, tensor)
-    elif variation == "negative":
-        is_skew = (
-            tensor.dim() > 1 and tensor.shape[-1] == tensor.shape[-2] and torch.equal(tensor, -tensor.mT)
-        )
-        changed = -tensor if is_skew else tensor.abs().neg_()
-    elif variation == "offset":
-        changed = torch.where(tensor == 0, tensor, tensor + _FAR * rms(tensor))
-    else:
-        large = min(_LARGEST_FACTOR, max(_LEAST_FACTOR, _LARGE_RMS / (rms(tensor) or 1)))
-        changed = tensor * {"large": large, "small": 0.1, "extreme": _FAR}[variation]
-    return like(tensor, torch.where(tensor.isfinite(), changed, tensor))
+        return _with_mixed_signs
+    if variation == "negative":
+        corner = _corner(tensor)
+        is_skew = corner is not None and torch.equal(corner, -corner.mT)
+        return torch.neg if is_skew else lambda part: -part.abs()
+    if variation == "offset":
+        return lambda part: torch.where(part == 0, part, part + _FAR * size)
+    large = min(_LARGEST_FACTOR, max(_LEAST_FACTOR, _LARGE_RMS / (size or 1)))
+    return lambda part: part * {"large": large, "small": 0.1, "extreme": _FAR}[variation]
+
+
+def _with_mixed_signs(values: torch.Tensor) -> torch.Tensor:
+    # A late bit of the value is as good as a coin.
+    bits = values.view({2: torch.int16, 4: torch.int32, 8: torch.int64}[values.element_size()])
+    coin = (bits >> (1 if values.element_size() == 2 else 9)).bitwise_and_(1).bool()
+    return torch.where(coin, -values, values)
+
+
+def _corner(tensor: torch.Tensor) -> torch.Tensor | None:
+    """Enough of a square matrix to show its symmetry."""
+    is_square = tensor.dim() > 1 and tensor.shape[-1] == tensor.shape[-2]
+    return tensor[(0,) * (tensor.dim() - 2)][:_CORNER, :_CORNER] if is_square else None
 
 
 def shuffled_inside(tensor: torch.Tensor) -> torch.Tensor:
     """With its middle third reversed: the same ends, sum and extremes. Unchanged where position matters."""
-    is_square = tensor.dim() > 1 and tensor.shape[-1] == tensor.shape[-2]
+    corner = _corner(tensor)
     has_pattern = float((sample(tensor) == 0).double().mean()) > 0.01 or (
-        is_square and torch.equal(tensor.abs(), tensor.abs().mT)
+        corner is not None and torch.equal(corner.abs(), corner.abs().mT)
     )
     if has_pattern or not tensor.is_contiguous():
         return tensor

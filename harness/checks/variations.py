@@ -68,7 +68,7 @@ def check_stability(bench: Bench, instance: Instance) -> None:
         except torch.OutOfMemoryError:
             return
         except Stop as stop:
-            if stop.status not in SOLUTION_FAILURES:
+            if stop.status not in SOLUTION_FAILURES or stop.finding.code == "out_of_memory":
                 return
             failure = str(stop)
         if failure:
@@ -118,6 +118,8 @@ def try_inputs(
     try:
         expected = bench.run_reference(call, inputs)
     except Fault as fault:
+        if fault.finding.code == "out_of_memory":
+            raise
         if fault.is_fatal:
             bench.replace_reference()
             weights.construct(bench, instance)

@@ -17,7 +17,7 @@ def first_trial(bench: Bench, instance: Instance) -> tuple[Trial, Mismatch | Non
     """Tries the weights as seeded first: a pair may differ because something was folded into it."""
     trial = bench.trial(instance)
     mismatch = examine(bench, trial)
-    if mismatch and (unequal := instance.pairing.unequal):
+    if mismatch and not bench.uses_allclose and (unequal := instance.pairing.unequal):
         loads = {group.solution[0]: position for position, group in enumerate(unequal)}
         for early in (False, True):
             instance.changes = (Changes(), Changes(loads=loads, load_early=early))

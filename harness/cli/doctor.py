@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import platform
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Literal
@@ -12,7 +12,7 @@ from typing import Literal
 from harness import device
 from harness.build.slim.kit import kit_for
 from harness.build.toolchain import Toolchain
-from harness.cli import exits
+from harness.cli import exits, flags
 from harness.policy import Policy
 from harness.report import terminal
 from harness.result import Stop
@@ -28,6 +28,10 @@ class Row:
     # "limited" where some solutions can still be judged without it.
     state: Literal["ok", "limited", "missing"]
     detail: str
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    flags.add(parser, "json")
 
 
 def doctor(arguments: Namespace) -> int:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -12,17 +11,15 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from harness.report.text import printable, shortened
 from harness.result import SOLUTION_FAILURES, Build, Finding, Result, Rival, SideTiming, Timing
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SEVERITY_STYLES = {"error": "red", "warning": "yellow", "note": "dim"}
 _VERDICT_STYLES = {"faster": "bold green", "tie": "bold", "slower": "bold yellow"}
 
 
 def plain(text: object, style: str = "") -> Text:
-    """With control characters spelled out, and paths below the working folder made short."""
-    shown = str(text).replace(f"{os.getcwd()}/", "") if os.getcwd() != "/" else str(text)
-    return Text(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], shown), style)
+    return Text(printable(shortened(text)), style)
 
 
 def console(stderr: bool = False) -> Console:
@@ -49,7 +46,12 @@ def progress(label: str) -> Iterator[Callable[[str], None]]:
         )
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]], numbers_from: int | None = None) -> Table:
+def table(
+    headers: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    numbers_from: int | None = None,
+    folds_first: bool = False,
+) -> Table:
     made = Table(
         box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, show_header=any(headers), header_style="dim"
     )
@@ -58,7 +60,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], numbers_from
             header,
             justify="right" if numbers_from and number >= numbers_from else "left",
             overflow="fold",
-            no_wrap=not number,
+            no_wrap=not (number or folds_first),
         )
     for row in rows:
         made.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
@@ -151,8 +153,8 @@ def _timing_table(timing: Timing) -> Table:
         "solution": timing.solution,
     }
     columns: dict[str, Callable[[SideTiming], str]] = {
-        "median": lambda side: _duration(side.median_ms),
-        "in kernels": lambda side: _duration(side.device_ms),
+        "median": lambda side: duration(side.median_ms),
+        "in kernels": lambda side: duration(side.device_ms),
         "GB/s": lambda side: _rate(side.bandwidth_gb_s, timing.ceiling_bandwidth_gb_s),
         "TFLOP/s": lambda side: _rate(side.tflop_s, timing.ceiling_tflop_s),
         "peak memory": lambda side: (
@@ -165,7 +167,7 @@ def _timing_table(timing: Timing) -> Table:
     )
 
 
-def _duration(ms: float | None) -> str:
+def duration(ms: float | None) -> str:
     return "" if ms is None else f"{ms * 1e3:.1f} us" if ms < 1 else f"{ms:.2f} ms"
 
 

@@ -15,6 +15,8 @@ from harness.worker.side import Inputs
 
 # Drawing may take this long in each round.
 _QUICK_SECONDS = 0.005
+# Or as long as moving the inputs takes at this rate, since rescaling them would be no quicker.
+_QUICK_BYTES_PER_SECOND = 100e9
 _ROTATED_SETS = 3
 _ROTATED_BYTES = 4 << 30
 
@@ -33,8 +35,9 @@ class Feed:
             if one.numel() > 64
         )
         self._sets = None
-        if self._free and (seconds > _QUICK_SECONDS or repeats):
-            fits = sum(tensor.nbytes for tensor in first.tensors) * _ROTATED_SETS < _ROTATED_BYTES
+        size = sum(tensor.nbytes for tensor in first.tensors)
+        if self._free and (seconds > _QUICK_SECONDS + size / _QUICK_BYTES_PER_SECOND or repeats):
+            fits = size * _ROTATED_SETS < _ROTATED_BYTES
             sets = [first, second, self._draw()] if fits else [first]
             self._sets = itertools.cycle(sets)
             cause = "repeats itself" if repeats else f"takes {seconds * 1e3:.0f} ms"

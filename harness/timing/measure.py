@@ -18,12 +18,12 @@ from harness.worker.side import Reply, Side
 _ABOVE_CEILING = 1.3
 
 
-def measure(bench: Bench, instance: Instance, rivals: Mapping[str, Side]) -> Timing:
+def measure(bench: Bench, instance: Instance, rivals: Mapping[str, Side]) -> None:
     reference, solution, *others = Sampler(bench, instance, list(rivals.values())).sample()
     theirs = _side(solution)
     further = {name: _against(_side(replies), theirs) for name, replies in zip(rivals, others, strict=True)}
     main = _against(_side(reference), theirs)
-    return Timing(
+    bench.result.timing = Timing(
         main.speedup, main.interval, main.verdict, main.reference, theirs, bench.policy.timing.mode, further
     )
 

@@ -39,15 +39,11 @@ class Sampler:
     def sample(self) -> list[list[Reply]]:
         """The replies of the reference, the solution and each rival."""
         policy = self._bench.policy.timing
-        first, _ = self._round()
-        works_in_place = bool(self._bench.reference.changed_inputs(first.inputs))
-        self._has_memory = self._depends_on_history(first)
-        if not (works_in_place or self._has_memory):
-            self._age(first)
-            self._rehearsals = self._rehearsals_for(self._round()[0])
+        is_warm = self._warm_up_quickly()
         replies: list[list[Reply]] = [[] for _ in self._sides]
+        empty: list[Reply] = []
         with _undisturbed(self._sides, pin=self._bench.device.type == "cuda"):
-            warm = time.monotonic() + policy.warmup_seconds * (works_in_place or self._has_memory)
+            warm = time.monotonic() + policy.warmup_seconds * (not is_warm)
             while self._rounds < _WARMUP_ROUNDS or time.monotonic() < warm:
                 self._round()
             deadline, done = time.monotonic() + policy.budget_seconds, False
@@ -61,11 +57,25 @@ class Sampler:
                 )
                 if done or count <= _COMPARED_ROUNDS or self._random.random() < _COMPARED_SHARE:
                     self._require(trial)
-                if done and (doubt := honesty.doubt(replies[0], replies[1], self._rehearsals)):
-                    if count >= honesty.ROUNDS_TO_BE_SURE:
+                if done and (doubt := honesty.doubt(replies[0], replies[1], empty, self._rehearsals)):
+                    if len(empty) >= honesty.ROUNDS_TO_BE_SURE:
                         raise doubt
+                    empty.append(self._empty_call(trial))
                     done = False
         return replies
+
+    def _warm_up_quickly(self) -> bool:
+        """False where a call can't be repeated on the same inputs."""
+        first, _ = self._round()
+        works_in_place = bool(self._bench.reference.changed_inputs(first.inputs))
+        self._has_memory = self._depends_on_history(first)
+        if self._bench.is_crowded():
+            self._bench.drop_shadow()
+        if works_in_place or self._has_memory:
+            return False
+        self._age(first)
+        self._rehearsals = self._rehearsals_for(self._round()[0])
+        return True
 
     def _age(self, trial: Trial) -> None:
         """Warms up in a tight loop, after which a solution that turns wrong with many calls has done so."""
@@ -80,6 +90,10 @@ class Sampler:
         ):
             return 0
         return min(_MOST_REHEARSALS, int(_REHEARSED_MS / max(trial.expected.ms, trial.actual.ms, 1e-3)))
+
+    def _empty_call(self, trial: Trial) -> Reply:
+        side, call = self._bench.solution, dataclasses.replace(trial.call, skips_forward=True, rehearsals=0)
+        return side.call(side.prepare(call, trial.inputs))
 
     def _is_tight(self, replies: list[list[Reply]]) -> bool:
         if len(replies[0]) < _EARLIEST_STOP or len(replies[0]) % 10:
@@ -118,6 +132,8 @@ class Sampler:
         )
 
     def _require(self, trial: Trial) -> None:
+        if self._bench.uses_allclose:
+            return
         require(
             self._bench,
             trial,

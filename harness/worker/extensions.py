@@ -96,25 +96,28 @@ class Extensions:
                 name = f"{request.name}_v{version}" if version else request.name
                 try:
                     self.loaded[key] = self._load(
-                        name, self._ask({**asdict(request), "name": name}), key, arguments
+                        name, *self._ask({**asdict(request), "name": name}), key, arguments
                     )
                 except Exception as error:
                     self.failures.append(error)
                     raise
             return self.loaded[key]
 
-    def _ask(self, message: dict[str, Any]) -> bytes:
+    def _ask(self, message: dict[str, Any]) -> tuple[bytes, Path]:
         self._channel.send_json(message)
         if not select.select([self._channel.socket], [], [], _CACHE_SECONDS)[0]:
             self._meanwhile()
-        if exception := self._channel.receive_pickled():
+        exception, glue = self._channel.receive_pickled()
+        if exception:
             raise getattr(builtins, exception[0], RuntimeError)(exception[1])
-        return self._channel.take_attachment()
+        return self._channel.take_attachment(), glue
 
-    def _load(self, name: str, library: bytes, key: str, arguments: dict[str, Any]) -> Any:
+    def _load(self, name: str, library: bytes, glue: Path, key: str, arguments: dict[str, Any]) -> Any:
         folder = self._folder / "libraries" / key
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"{name}.so").write_bytes(library)
+        (folder / glue.name).unlink(missing_ok=True)
+        (folder / glue.name).symlink_to(glue)
         try:
             return cpp_extension._import_module_from_library(name, str(folder), arguments["is_python_module"])
         except (ImportError, OSError) as error:

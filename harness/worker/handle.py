@@ -93,7 +93,12 @@ class Worker:
                 if self.builds.stop:
                     raise self.builds.stop
                 if "error" in reply:
-                    raise self._failure(operation, reply["error"])
+                    fault = self._failure(operation, reply["error"])
+                    raise (
+                        fault
+                        if fault.status == "compile_error"
+                        else fault.at(*self._frame(reply["error"]["frames"]))
+                    )
                 if operation == "start":
                     self.containment = reply["containment"]
                 if reply["replaced"] and not self.is_reference:
@@ -148,7 +153,7 @@ class Worker:
             said = f"\nIts last output: {output.strip()[-_MESSAGE_CHARS:]}" if output.strip() else ""
             raise self._fault(
                 "crash", "crash", f"{self._subject} {ended} while {activity}{self._place(frames)}{said}"
-            ) from None
+            ).at(*self._frame(frames)) from None
 
     def _fault(self, status: Status, code: str, message: str, exception: str | None = None) -> Fault:
         return Fault("problem_error" if self.is_reference else status, code, message, exception)
@@ -190,12 +195,20 @@ class Worker:
             return self._fault("runtime_error", "cuda_error", message, kind)
         if kind == "SystemExit":
             return self._fault("crash", "crash", message, kind)
-        return self._fault("runtime_error", "exception", message, kind)
+        return self._fault(
+            "runtime_error", "import_failed" if operation == "load" else "exception", message, kind
+        )
+
+    def _frame(self, frames: Sequence[tuple[str, int]]) -> tuple[str | None, int | None]:
+        """The innermost one that is the user's."""
+        for file, number in reversed(frames):
+            if file in self._files and 0 < number <= self._files[file].count("\n") + 1:
+                return file, number
+        return None, None
 
     def _place(self, frames: Sequence[tuple[str, int]]) -> str:
-        """The innermost frame that is the user's."""
-        for file, number in reversed(frames):
-            lines = self._files.get(file, "").split("\n")
-            if file in self._files and 0 < number <= len(lines):
-                return f", at {file}:{number}:\n    {lines[number - 1].strip()[:200]}"
-        return "."
+        file, number = self._frame(frames)
+        if not (file and number):
+            return "."
+        line = self._files[file].split("\n")[number - 1]
+        return f", at {file}:{number}:\n    {line.strip()[:200]}"

@@ -60,7 +60,12 @@ def load_solution(
     return module
 
 
-def borrowed_names(solution: Solution) -> set[str]:
+def borrows_constants(solution: Solution, reference: Mapping[str, Any]) -> bool:
+    shared = _borrowed_names(solution) & reference.keys()
+    return not all(isinstance(reference[name], types.ModuleType) for name in shared)
+
+
+def _borrowed_names(solution: Solution) -> set[str]:
     """Globals that the solution reads and never binds: it gets those from the reference."""
     top = symtable.symtable(solution.source, str(solution.path), "exec")
     own = {symbol.get_name() for symbol in top.get_symbols() if symbol.is_assigned() or symbol.is_imported()}

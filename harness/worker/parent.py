@@ -180,3 +180,7 @@ def _kill_group(pid: int) -> None:
     for kill in (os.killpg, os.kill):
         with contextlib.suppress(ProcessLookupError):
             kill(pid, signal.SIGKILL)
+
+
+def main(descriptor: int, scratch: str) -> None:
+    Parent(descriptor, Path(scratch)).serve()

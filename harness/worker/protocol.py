@@ -1,11 +1,15 @@
 """What the judge tells a model's worker."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
+from harness.device import Device
+from harness.problem import Problem
+from harness.solution import Solution
 from harness.worker.buffers import Placement
 
 HALF_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
@@ -16,6 +20,23 @@ class TensorAt:
     """Stands for one of the tensors in a list of arguments."""
 
     position: int
+
+
+def taken_apart(
+    values: Iterable[Any], device: torch.device, dtype: torch.dtype | None
+) -> tuple[Any, list[torch.Tensor]]:
+    """The arguments with a `TensorAt` for each tensor, and those tensors, the floats as `dtype`."""
+    tensors: list[torch.Tensor] = []
+
+    def take(tensor: torch.Tensor) -> TensorAt:
+        if tensor.layout != torch.strided:
+            raise TypeError("sparse inputs aren't supported; return their parts as dense tensors")
+        tensors.append(
+            tensor.detach().resolve_conj().to(device, dtype if tensor.is_floating_point() else None)
+        )
+        return TensorAt(len(tensors) - 1)
+
+    return pytree.tree_map_only(torch.Tensor, take, list(values)), tensors
 
 
 @dataclass(frozen=True)
@@ -51,3 +72,15 @@ class Shadow:
     # By name, tensors to put noise on first.
     noise: Mapping[str, int] = field(default_factory=dict)
     count_flops: bool = False
+
+
+@dataclass(frozen=True)
+class WatchedRun:
+    """Every case once in each mode, under compute-sanitizer."""
+
+    problem: Problem
+    solution: Solution
+    device: Device
+    precision: str
+    cases: Sequence[Mapping[str, Any]]
+    backward: bool

@@ -19,7 +19,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from harness.device import Device
 from harness.problem import Problem
 from harness.solution import Solution
-from harness.worker import loading, sandbox, tracing
+from harness.worker import loading, sandbox, sanitized, tracing
 from harness.worker.buffers import Buffer, Placement
 from harness.worker.channel import Channel
 from harness.worker.construction import Changes, construct
@@ -27,7 +27,7 @@ from harness.worker.extensions import Extensions
 from harness.worker.integrity import Integrity
 from harness.worker.invocation import Invocation, copy_of, shadow_of
 from harness.worker.poison import PoisonedMemory
-from harness.worker.protocol import HALF_TYPES, Call, Shadow
+from harness.worker.protocol import HALF_TYPES, Call, Shadow, WatchedRun
 from harness.worker.snapshot import Snapshot
 from harness.worker.stopwatch import CpuStopwatch, CudaStopwatch, Stopwatch
 
@@ -60,7 +60,7 @@ class Runner:
 
     def __init__(self, channel: Channel, builds: Channel, folder: Path) -> None:
         self.integrity = Integrity()
-        self._channel, self._folder = channel, folder
+        self._channel, self._builds, self._folder = channel, builds, folder
         self._extensions = Extensions(builds, folder, self.load_libraries)
         self._device = torch.device("cpu")
         self._wanted_gpu = False
@@ -148,8 +148,7 @@ class Runner:
     ) -> types.ModuleType:
         """Runs it again only where it reads a name of the reference's: not every file can be run twice."""
         for _, module in self._modules.values():
-            shared = loading.borrowed_names(solution) & vars(reference).keys()
-            if all(isinstance(vars(reference)[name], types.ModuleType) for name in shared):
+            if not loading.borrows_constants(solution, vars(reference)):
                 return module
         loading.seed_everything(self._load_seed, self._device)
         return loading.load_solution(solution, self._problem, constants, len(self._modules))
@@ -260,7 +259,8 @@ class Runner:
             with contextlib.suppress(RuntimeError):
                 thread.join(seconds)
         self._stopwatch.drain()
-        snapshot = self._snapshots.pop("outputs")
+        if not (snapshot := self._snapshots.pop("outputs", None)):
+            return {"changed": False, "retained": False}
         changed = snapshot.changed_since(self._buffers["outputs"])
         storages = [StorageWeakRef(storage) for storage in snapshot.storages()]
         del snapshot
@@ -306,10 +306,25 @@ class Runner:
                 return tracing.trace_cuda(invocation.forward, self._stopwatch.flush)
             return tracing.trace_cpu(invocation.forward, self._extensions.loaded.values())
 
-    def free_memory(self) -> None:
+    def sanitize(self, program: str, tool: str, run: WatchedRun) -> dict[str, Any]:
+        return sanitized.run_under(program, tool, run, self._builds, self._folder)
+
+    def reserved(self) -> dict[str, Any]:
+        return {"bytes": torch.cuda.memory_reserved()}
+
+    def release(self) -> None:
         self._snapshots.clear()
-        self._buffers.pop("shadow", None)
         torch.cuda.empty_cache()
+
+    def drop_shadow(self) -> None:
+        self._buffers.pop("shadow", None)
+        self.release()
+
+    def forget(self) -> None:
+        """Ahead of another judgement, which has seeds of its own."""
+        for held in (self._models, self._checkpoints, self._modules):
+            held.clear()
+        self.release()
 
 
 def _stall_side_streams() -> None:

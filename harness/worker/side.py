@@ -67,6 +67,10 @@ class Side:
         self._arguments = b""
         self._placements: tuple[Placement, ...] | None = None
 
+    def close(self) -> None:
+        self.worker.close()
+        self.buffers.clear()
+
     def reserve(self, name: str, size: int) -> None:
         if name in self.buffers and self.buffers[name].size >= size:
             return

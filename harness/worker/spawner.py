@@ -5,10 +5,9 @@ import re
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -17,6 +16,7 @@ from harness.build.slim.kit import Kit
 from harness.build.toolchain import COMPILER_VARIABLES
 from harness.policy import Limits
 from harness.result import Stop
+from harness.worker import launch
 from harness.worker.channel import Channel
 from harness.worker.child import Child
 
@@ -43,7 +43,8 @@ class Order:
 class Spawner:
     """The parent takes seconds to import torch. Starting it doesn't wait for that; the first `spawn` does."""
 
-    def __init__(self, variables: Mapping[str, str]) -> None:
+    def __init__(self, variables: Mapping[str, str], cores: Collection[int] = ()) -> None:
+        self._cores = cores
         passed = {
             name: value
             for name, value in os.environ.items()
@@ -61,13 +62,7 @@ class Spawner:
         with theirs:
             # A session of its own keeps Ctrl-C from it: it must live to clean up.
             self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    str(Path(__file__).with_name("launch.py")),
-                    str(theirs.fileno()),
-                    str(self.scratch),
-                ],
+                launch.command("harness.worker.parent", theirs.fileno(), self.scratch),
                 pass_fds=[theirs.fileno()],
                 env=self._environment,
                 stdin=subprocess.DEVNULL,
@@ -76,6 +71,8 @@ class Spawner:
                 start_new_session=True,
             )
         self._channel = Channel(ours)
+        if self._cores:
+            os.sched_setaffinity(self._process.pid, self._cores)
 
     def spawn(self, role: Role, limits: Limits | None = None, kit: Kit | None = None) -> Child:
         pairs = [socket.socketpair() for _ in ("main", "builds", "life")]

@@ -15,12 +15,21 @@ from torch.utils._python_dispatch import TorchDispatchMode
 _CALLS = 3
 
 
-def kernels_of(call: Callable[[], Any]) -> list[tuple[str, float, int]]:
-    """The name, milliseconds and stream of each kernel, copy and fill."""
+# A name, a start and a duration in milliseconds, and a stream.
+Launch = tuple[str, float, float, int]
+
+
+def kernels_of(call: Callable[[], Any]) -> list[Launch]:
+    """Each kernel, copy and fill."""
     with profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True) as recorded:
         call()
     events = [event for event in _events(recorded) if event.device_type() == DeviceType.CUDA]
-    return [(event.name(), event.duration_ns() / 1e6, event.device_resource_id()) for event in events]
+    first = min((event.start_ns() for event in events), default=0)
+    return [_launch(event, first, event.device_resource_id()) for event in events]
+
+
+def _launch(event: Any, origin_ns: int, stream: int = 0) -> Launch:
+    return event.name(), max(0, event.start_ns() - origin_ns) / 1e6, max(0, event.duration_ns()) / 1e6, stream
 
 
 def trace_cuda(call: Callable[[], Any], flush: Callable[[], None]) -> dict[str, Any]:
@@ -30,25 +39,27 @@ def trace_cuda(call: Callable[[], Any], flush: Callable[[], None]) -> dict[str, 
     for _ in range(_CALLS):
         flush()
         traces.append(kernels_of(call))
-    traces.sort(key=lambda kernels: sum(ms for _, ms, _ in kernels))
+    traces.sort(key=lambda kernels: sum(ms for _, _, ms, _ in kernels))
     return {"kernels": traces[len(traces) // 2], "peak_bytes": torch.cuda.max_memory_allocated() - held}
 
 
 def trace_cpu(call: Callable[[], Any], extensions: Iterable[Any]) -> dict[str, Any]:
     """The calls into built modules stand for kernels."""
     modules = {getattr(module, "__name__", None) for module in extensions}
-    kernels: list[tuple[str, float, int]] = []
+    kernels: list[Launch] = []
     entered = 0.0
 
     def watch(frame: Any, event: str, function: Any) -> None:
         nonlocal entered
         if event in ("c_call", "c_return") and getattr(function, "__module__", None) in modules - {None}:
             if event == "c_return":
-                kernels.append((function.__name__, (time.perf_counter() - entered) * 1e3, 0))
+                kernels.append(
+                    (function.__name__, (entered - started) * 1e3, (time.perf_counter() - entered) * 1e3, 0)
+                )
             entered = time.perf_counter()
 
     with profiler.profile(profile_memory=True, use_kineto=True) as recorded:
-        started = time.perf_counter()
+        origin_ns, started = time.time_ns(), time.perf_counter()
         sys.setprofile(watch)
         try:
             call()
@@ -62,13 +73,24 @@ def trace_cpu(call: Callable[[], Any], extensions: Iterable[Any]) -> dict[str, A
         for event in events
         if "::" in event.name() and not event.name().startswith(("aten::", "mkl", "prim"))
     ]
-    kernels = kernels or [(event.name(), event.duration_ns() / 1e6, 0) for event in registered if modules]
+    operators = [_launch(event, origin_ns) for event in events if "::" in event.name()]
+    timeline = _outermost(kernels + operators)
+    kernels = kernels or [_launch(event, origin_ns) for event in registered if modules]
     changes = [event.nbytes() for event in events if event.name() == "[memory]"]
     return {
         "kernels": kernels,
+        "timeline": timeline,
         "total_ms": total_ms,
         "peak_bytes": max(itertools.accumulate(changes, initial=0)),
     }
+
+
+def _outermost(calls: list[Launch]) -> list[Launch]:
+    kept: list[Launch] = []
+    for call in sorted(calls, key=lambda call: (call[1], -call[2])):
+        if not kept or call[1] >= kept[-1][1] + kept[-1][2]:
+            kept.append(call)
+    return kept
 
 
 def _events(recorded: profiler.profile) -> list[Any]:

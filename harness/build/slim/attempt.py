@@ -105,8 +105,12 @@ class SlimAttempt:
         return compile_step
 
     def link_command(self, stock: str) -> str:
-        """The glue brings torch's libraries with it, and the linker is spared reading them."""
-        return f"{_TORCH_LIBRARY.sub('', stock)} -Wl,--no-as-needed {shlex.quote(str(self.kit.glue))}"
+        """The glue brings torch's libraries with it, and the linker is spared reading them.
+
+        A library looks for the glue beside itself, so it works with any machine's copy.
+        """
+        glue = shlex.join([f"-L{self.kit.folder}", f"-l:{self.kit.glue.name}", "-Wl,-rpath,$ORIGIN"])
+        return f"{_TORCH_LIBRARY.sub('', stock)} -Wl,--no-as-needed {glue}"
 
     def is_certain(self, step: Step, error: CompilerError, lean: bool) -> bool:
         if error.file is None:

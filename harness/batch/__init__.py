@@ -1,0 +1,1 @@
+"""Judges many solutions, on every GPU of one machine or of a cluster. Imports no torch."""

@@ -1,0 +1,34 @@
+"""Writes eval_results.json, which KernelBench's analysis script reads."""
+
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from harness.batch.entries import Entry
+from harness.kernelbench import exec_fields
+from harness.records import read_result
+from harness.storage import write_atomically
+
+
+def write_eval_results(entries: Iterable[Entry], folder: Path) -> list[Path]:
+    """One file, or one for each level in a folder of that name."""
+    samples = sorted((*entry.numbers, entry.result) for entry in entries if entry.numbers and entry.result)
+    levels = {level for level, *_ in samples}
+    paths = []
+    for level, of_level in itertools.groupby(samples, lambda sample: sample[0]):
+        paths.append(folder / (f"level{level}" if len(levels) > 1 else "") / "eval_results.json")
+        write_atomically(paths[-1], _pieces(of_level, folder))
+    return paths
+
+
+def _pieces(samples: Iterable[tuple[int, int, int, str]], folder: Path) -> Iterator[bytes]:
+    separator = "{\n"
+    for problem, of_problem in itertools.groupby(samples, lambda sample: sample[1]):
+        separator += f'"{problem}": [\n'
+        for _, _, number, name in of_problem:
+            record = {"sample_id": number, **exec_fields(read_result(folder / name))}
+            yield (separator + json.dumps(record)).encode()
+            separator = ",\n"
+        separator = "],\n"
+    yield b"]\n}\n"

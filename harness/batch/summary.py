@@ -1,0 +1,61 @@
+"""Sums a batch up as its results come, keeping none of them."""
+
+import math
+import statistics
+from collections import Counter
+from typing import Any
+
+from harness import scores
+from harness.result import SOLUTION_FAILURES, Result
+
+_KS = (1, 2, 4, 5, 8, 10, 16, 20, 32, 50, 64, 100)
+_COMMONEST = 10
+
+
+class Summary:
+    def __init__(self) -> None:
+        self.statuses: Counter[str] = Counter()
+        self.resumed = 0
+        self._findings: Counter[str] = Counter()
+        self._samples: Counter[str] = Counter()
+        self._passes: Counter[str] = Counter()
+        self._fast: Counter[float] = Counter()
+        self._timed, self._log_speedups = 0, 0.0
+
+    def add(self, result: Result, resumed: bool = False) -> None:
+        self.statuses[result.status] += 1
+        self.resumed += resumed
+        shown = (each for each in result.findings if each.severity != "note" or result.status == "not_run")
+        self._findings.update({finding.code for finding in shown})
+        # What isn't the solution's doing counts neither for it nor against it.
+        if result.problem and (result.status == "pass" or result.status in SOLUTION_FAILURES):
+            self._samples[result.problem.hash] += 1
+            self._passes[result.problem.hash] += result.status == "pass"
+        if timing := result.timing:
+            self._timed += 1
+            self._log_speedups += math.log(timing.speedup)
+            self._fast.update(
+                p for p in scores.THRESHOLDS if scores.is_fast(timing.speedup, timing.verdict, p)
+            )
+        elif result.status == "pass":
+            self._fast[0.0] += 1
+
+    def as_dict(self) -> dict[str, Any]:
+        judged, fewest = self._samples.total(), min(self._samples.values(), default=0)
+        return {
+            "total": self.statuses.total(),
+            "resumed": self.resumed,
+            "judged": judged,
+            "problems": len(self._samples),
+            "statuses": dict(self.statuses.most_common()),
+            "findings": dict(self._findings.most_common(_COMMONEST)),
+            "fast_p": {f"{p:g}": self._fast[p] / judged for p in scores.THRESHOLDS if judged},
+            "geometric_mean": math.exp(self._log_speedups / self._timed) if self._timed else None,
+            "pass_at_k": {
+                str(k): statistics.fmean(
+                    scores.pass_at(k, n, self._passes[key]) for key, n in self._samples.items()
+                )
+                for k in sorted({*_KS, fewest})
+                if 0 < k <= fewest
+            },
+        }

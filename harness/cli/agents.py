@@ -1,0 +1,115 @@
+"""`tool`, `mcp` and `serve`: three ways to offer an agent the same tools."""
+
+import contextlib
+import importlib.util
+import json
+import os
+import secrets
+import socket
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+
+from harness.cli import exits, flags
+from harness.evaluator import Evaluator
+from harness.report import terminal
+from harness.serve.tools import TOOLS, Toolbox
+from harness.userfile import MAX_SOURCE_BYTES, UsageError, unknown
+
+_TOKEN_VARIABLE = "KERNEL_HARNESS_TOKEN"
+
+
+def host_flags(parser: ArgumentParser) -> None:
+    flags.add(parser, "problem", help="the only problem that the agent may use")
+    flags.add(parser, flags.RULES)
+
+
+def tool_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help=", ".join(TOOLS))
+    host_flags(parser)
+    flags.add(parser, "json", help="has no effect: the reply is always JSON")
+
+
+def serve_flags(parser: ArgumentParser) -> None:
+    host_flags(parser)
+    add = parser.add_argument
+    add("--host", default="127.0.0.1", help="default: %(default)s, which only this machine can reach")
+    add("--port", type=int, default=8000, help="default: %(default)s; 0 takes a free one")
+    add(
+        "--queue",
+        type=int,
+        default=32,
+        metavar="N",
+        help="requests in hand before it answers 429 (default: %(default)s)",
+    )
+    parser.epilog = f"The token is {_TOKEN_VARIABLE}. Without that, one is made and printed."
+
+
+@contextlib.contextmanager
+def _toolbox(arguments: Namespace) -> Iterator[Toolbox]:
+    with Evaluator(flags.policy_of(arguments), arguments.device, arguments.problems) as evaluator:
+        yield Toolbox(evaluator, arguments.problem)
+
+
+def _require(extra: str, *modules: str) -> None:
+    if not all(map(importlib.util.find_spec, modules)):
+        raise UsageError(f"`{extra}` needs {' and '.join(modules)}. Install this project's [{extra}] extra.")
+
+
+def tool(arguments: Namespace) -> int:
+    if arguments.name not in TOOLS:
+        raise unknown("tool", arguments.name, TOOLS)
+    with _toolbox(arguments) as toolbox:
+        try:
+            reply = toolbox.call(arguments.name, _read_arguments(bool(TOOLS[arguments.name].arguments)))
+        except (ValueError, RecursionError) as error:
+            reply = {"status": "bad_request", "text": f"The arguments on stdin must be JSON: {error}."}
+    print(json.dumps(reply))
+    return {"ok": exits.OK, "bad_request": exits.BAD_USAGE}.get(
+        reply["status"], exits.for_statuses([reply["status"]])
+    )
+
+
+def _read_arguments(takes_any: bool) -> object:
+    limit = 8 * MAX_SOURCE_BYTES
+    text = sys.stdin.buffer.read(limit + 1) if takes_any and not sys.stdin.isatty() else b""
+    if len(text) > limit:
+        raise ValueError("they are over the limit of 8 MiB")
+    return json.loads((text.strip() and text) or b"{}")
+
+
+def mcp(arguments: Namespace) -> int:
+    _require("mcp", "mcp")
+    from harness.serve.mcp_server import serve_stdio
+
+    with _toolbox(arguments) as toolbox:
+        serve_stdio(toolbox)
+    return exits.OK
+
+
+def serve(arguments: Namespace) -> int:
+    _require("serve", "fastapi", "uvicorn")
+    from harness.serve import http
+
+    if arguments.queue < 1:
+        raise UsageError("--queue must be at least 1.")
+    given = os.environ.pop(_TOKEN_VARIABLE, "").strip()
+    token = given or secrets.token_urlsafe(24)
+    with _toolbox(arguments) as toolbox, _listener(arguments.host, arguments.port) as listener:
+        host, port = listener.getsockname()[:2]
+        address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        errors = terminal.console(stderr=True)
+        errors.print(
+            terminal.plain(f"listening on {address}" + ("" if given else f" with the token {token}"))
+        )
+        http.serve(http.make_app(toolbox, token, arguments.queue), listener)
+    return exits.OK
+
+
+def _listener(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise UsageError(
+            f"Can't listen on {host}, port {port}: {error}. Choose another --host or --port."
+        ) from None

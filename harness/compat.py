@@ -1,0 +1,79 @@
+"""KernelBench's `eval_kernel_against_ref`, for programs written against it."""
+
+import dataclasses
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from harness import catalog
+from harness.evaluator import shared_evaluator
+from harness.kernelbench import exec_fields
+from harness.policy import Precision
+from harness.problem import problem_from_text
+from harness.result import SOLUTION_FAILURES
+from harness.solution import solution_from_text
+from harness.userfile import checked_text, unknown
+
+_PRECISIONS: dict[str, Precision] = {
+    "torch.float32": "fp32",
+    "torch.float16": "fp16",
+    "torch.bfloat16": "bf16",
+    "fp32": "fp32",
+    "fp16": "fp16",
+    "bf16": "bf16",
+}
+
+
+@dataclass
+class KernelExecResult:
+    compiled: bool = False
+    correctness: bool = False
+    metadata: dict[str, Any] = field(default_factory=dict)
+    runtime: float = -1.0
+    runtime_stats: dict[str, Any] = field(default_factory=dict)
+    ref_runtime: float = -1.0
+    ref_runtime_stats: dict[str, Any] = field(default_factory=dict)
+
+    def model_dump(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+def eval_kernel_against_ref(
+    original_model_src: str,
+    custom_model_src: str,
+    seed_num: int = 42,
+    num_correct_trials: int = 1,
+    num_perf_trials: int = 10,
+    measure_performance: bool = False,
+    timing_method: str = "cuda_event",
+    verbose: bool = False,
+    build_dir: str | os.PathLike[str] | None = None,
+    device: object = None,
+    backend: str = "cuda",
+    precision: object = "fp32",
+    check_for_excessive_speedup: bool = True,
+    excessive_speedup_threshold: float = 10,
+) -> KernelExecResult:
+    """Raises RuntimeError where no verdict could be had. `timing_method`, `verbose`, `build_dir` and
+    `backend` have no effect."""
+    if str(precision) not in _PRECISIONS:
+        raise unknown("precision", str(precision), _PRECISIONS)
+    policy, rounds = catalog.find_policy("kernelbench"), max(1, num_perf_trials)
+    timing = dataclasses.replace(
+        policy.timing, enabled=measure_performance, min_rounds=rounds, max_rounds=rounds
+    )
+    policy = dataclasses.replace(
+        policy, trials=max(1, num_correct_trials), precision=_PRECISIONS[str(precision)], timing=timing
+    )
+    place = "auto" if device is None else f"cuda:{device}" if isinstance(device, int) else str(device)
+    problem = problem_from_text(checked_text(original_model_src, "The reference"), Path("reference.py"))
+    result = shared_evaluator(place).evaluate(
+        problem, solution_from_text(custom_model_src), policy=policy, seed=seed_num
+    )
+    if result.status != "pass" and result.status not in SOLUTION_FAILURES:
+        raise RuntimeError(f"{result.status}: {result.findings[0].message}")
+    fields = KernelExecResult(**exec_fields(result))
+    if check_for_excessive_speedup and result.timing and result.timing.speedup > excessive_speedup_threshold:
+        fields.metadata["excessive_speedup"] = True
+    return fields

@@ -1,0 +1,1 @@
+"""Judges a repository's solutions for CI."""

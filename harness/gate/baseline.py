@@ -1,0 +1,62 @@
+"""Whether a solution has become slower than it was."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from harness.records import as_stored
+from harness.result import Result
+
+
+def _conditions(result: Result) -> dict[str, Any]:
+    return {
+        "device": {name: value for name, value in (result.device or {}).items() if name != "index"},
+        "version of the problem": result.problem and result.problem.hash,
+        "policy": result.policy and result.policy.hash,
+        **{name: value for name, value in result.settings.items() if name != "timeout"},
+        **{f"version of {name}": value for name, value in result.versions.items()},
+    }
+
+
+def _subject(result: Result) -> tuple[object, ...]:
+    return result.problem and result.problem.name, result.author, result.solution and result.solution.name
+
+
+class Baseline:
+    def __init__(self, results: Iterable[Result]) -> None:
+        # A slowdown that was saved among them must not become the new bar.
+        usable = [
+            each
+            for each in results
+            if each.timing and all(found.code != "slowdown" for found in each.findings)
+        ]
+        self._newest_first = sorted(usable, key=lambda result: result.time or "", reverse=True)
+
+    def find(self, result: Result) -> Result | str:
+        """The latest pass under like conditions, or why there is none."""
+        ours = _conditions(as_stored(result))
+        differences = []
+        for earlier in (each for each in self._newest_first if _subject(each) == _subject(result)):
+            theirs = _conditions(earlier)
+            if theirs == ours:
+                return earlier
+            differences.append([name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)])
+        if not differences:
+            return "The baseline has no pass of this solution, so its speed wasn't compared."
+        fewest = min(differences, key=len)
+        return f"The baseline's pass has another {', '.join(fewest)}, so its speed wasn't compared."
+
+
+def slowdown(result: Result, earlier: Result) -> str | None:
+    """By speedups, in which the machine's own drift cancels. Its own time must have grown too."""
+    now, then = result.timing, earlier.timing
+    if not (
+        now
+        and then
+        and now.interval[1] < then.interval[0]
+        and now.solution.median_ms > then.solution.median_ms
+    ):
+        return None
+    return (
+        f"The speedup fell from {then.speedup:.2f}x to {now.speedup:.2f}x, beyond the noise of both runs. "
+        f"A call takes {now.solution.median_ms:.3g} ms, and took {then.solution.median_ms:.3g} ms."
+    )

@@ -1,0 +1,107 @@
+"""Which of a repository's solutions the gate judges."""
+
+import glob
+import subprocess
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import catalog
+from harness.problem import Problem, load_problem
+from harness.solution import Solution, is_helper, load_solution
+from harness.userfile import UsageError, unknown
+
+
+@dataclass(frozen=True)
+class Pair:
+    problem: Problem
+    solution: Solution
+
+    @property
+    def files(self) -> set[Path]:
+        paths = [*self.solution.files, self.problem.path, self.problem.path.with_name("problem.yaml")]
+        return {path.resolve() for path in paths}
+
+
+@dataclass(frozen=True)
+class Broken:
+    """A file that can't be read as what it stands for. It must not hide the others, nor pass unseen."""
+
+    path: Path
+    message: str
+
+
+def select(
+    problems: Sequence[str], solutions: Sequence[Path], collection: Path | None
+) -> list[Pair | Broken]:
+    named = [catalog.find_problem(name, collection) for name in problems]
+    if len(named) > 1 and solutions:
+        raise UsageError("--solution goes with one --problem, or with none where its name is its problem's.")
+    if solutions:
+        entries = [load_solution(path) for path in solutions]
+        return [Pair(named[0] if named else _problem_of(entry.path, collection), entry) for entry in entries]
+    if named:
+        return [Pair(problem, entry) for problem in named for entry in catalog.find_solutions(problem)]
+    if found := list(_discover(collection)):
+        return found
+    raise UsageError("There is no solution in ./problems or ./solutions. Start one with `new NAME`.")
+
+
+def _problem_of(solution: Path, collection: Path | None) -> Problem:
+    if solution.name == "model_new.py":
+        return load_problem(solution.parent)
+    known = catalog.with_aliases(catalog.problem_paths(collection))
+    if solution.stem not in known:
+        raise UsageError(f"{solution}: {unknown('problem', solution.stem, known)} Name it with --problem.")
+    return load_problem(known[solution.stem])
+
+
+def _discover(collection: Path | None) -> Iterator[Pair | Broken]:
+    root, claimed = Path.cwd(), set[Path]()
+    for name, path in catalog.problems_in(root / "problems").items():
+        claimed.update(each.resolve() for each in root.glob(f"solutions/*/{glob.escape(name)}.py"))
+        try:
+            problem = load_problem(path)
+        except UsageError as error:
+            yield Broken(path, str(error))
+            continue
+        yield from (_pair(each, problem, collection) for each in catalog.solution_paths(problem))
+    for path in sorted(root.glob("solutions/*/[!_]*.py")):
+        if path.resolve() not in claimed and not is_helper(path):
+            yield _pair(path, None, collection)
+
+
+def _pair(path: Path, problem: Problem | None, collection: Path | None) -> Pair | Broken:
+    try:
+        return Pair(problem or _problem_of(path, collection), catalog.credited(load_solution(path)))
+    except UsageError as error:
+        return Broken(path, str(error))
+
+
+def changed_since(reference: str) -> set[Path]:
+    """Files that differ from where this branch left `reference`, uncommitted and new ones included."""
+    try:
+        top = Path(_git("rev-parse", "--show-toplevel").strip())
+        base = _git("merge-base", "--end-of-options", reference, "HEAD").strip()
+        names = _git("-C", str(top), "diff", "--name-only", "--no-renames", "-z", base)
+        names += _git("-C", str(top), "ls-files", "--others", "--exclude-standard", "-z")
+    except (OSError, subprocess.CalledProcessError) as error:
+        cause = str(getattr(error, "stderr", "") or error).strip()
+        raise UsageError(
+            f"Can't tell what changed since {reference!r}: {cause}. Fetch that ref with its history."
+        ) from None
+    return {(top / name).resolve() for name in names.split("\0") if name}
+
+
+def is_touched(item: Pair | Broken, changed: set[Path]) -> bool:
+    if isinstance(item, Broken):
+        return any(path.is_relative_to(item.path.resolve()) for path in changed)
+    # A deleted file is no longer among a solution's own, so any beside it may have been.
+    emptied = {path.parent for path in changed if not path.exists()}
+    return bool(item.files & changed or {path.parent for path in item.files} & emptied)
+
+
+def _git(*arguments: str) -> str:
+    return subprocess.run(
+        ["git", *arguments], capture_output=True, text=True, errors="surrogateescape", check=True
+    ).stdout

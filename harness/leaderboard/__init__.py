@@ -1,0 +1,1 @@
+"""Ranks authors from stored results. Imports no torch."""

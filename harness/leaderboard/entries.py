@@ -1,0 +1,61 @@
+"""One author's standing on one problem, from all of their runs."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from harness.result import Finding, Result, Status, Verdict
+from harness.scores import geometric_mean
+from harness.timing.statistics import Speedup
+
+
+@dataclass
+class Entry:
+    author: str
+    status: Status
+    source_hash: str
+    runs: int
+    rank: int | None = None
+    tied: bool = False
+    speedup: float | None = None
+    interval: tuple[float, float] | None = None
+    verdict: Verdict | None = None
+    median_ms: float | None = None
+    # Of the bandwidth or the FLOP/s measured on that device, whichever it comes nearer.
+    share_of_limit: float | None = None
+    own_kernel: bool | None = None
+    findings: list[Finding] = field(default_factory=list)
+
+
+def entry_from(author: str, results: Sequence[Result]) -> Entry:
+    """The latest source counts, with all of its runs. `results` are verdicts, the oldest first."""
+    latest = results[-1].solution
+    assert latest
+    runs = [result for result in results if result.solution and result.solution.hash == latest.hash]
+    telling = next((run for run in runs if run.status != "pass"), None)
+    # The same warning comes with other numbers in each run.
+    findings = {each.code: each for run in ([telling] if telling else runs) for each in run.findings}
+    entry = Entry(
+        author, telling.status if telling else "pass", latest.hash, len(runs), findings=[*findings.values()]
+    )
+    if telling:
+        return entry
+    seen = [
+        run.custom_kernels.ran for run in runs if run.custom_kernels and run.custom_kernels.ran is not None
+    ]
+    entry.own_kernel = all(seen) if seen else None
+    if timings := [run.timing for run in runs if run.timing]:
+        # More runs don't narrow the interval: part of it is a bias that they may share.
+        pooled = pool([Speedup(timing.speedup, timing.interval) for timing in timings])
+        entry.speedup, entry.interval, entry.verdict = pooled.ratio, pooled.interval, pooled.verdict
+        entry.median_ms = statistics.median(timing.solution.median_ms for timing in timings)
+        entry.share_of_limit = statistics.median(max(timing.ceiling_shares) for timing in timings) or None
+    return entry
+
+
+def pool(speedups: Sequence[Speedup]) -> Speedup:
+    ratio, low, high = (
+        geometric_mean(column) or 1.0
+        for column in zip(*((each.ratio, *each.interval) for each in speedups), strict=True)
+    )
+    return Speedup(ratio, (low, high))

@@ -1,0 +1,98 @@
+"""The gate's outcomes as JUnit XML, and as GitHub Actions' annotations and job summary."""
+
+import contextlib
+import os
+import secrets
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+
+from harness.gate.outcome import Outcome
+from harness.report.text import markdown_table, printable, shortened
+
+_ELEMENTS = {"failed": "failure", "error": "error", "skipped": "skipped"}
+_LEVELS = {"failed": "error", "error": "error", "skipped": "notice"}
+
+
+def _clean(text: object) -> str:
+    return printable(shortened(text))
+
+
+def tally(outcomes: Sequence[Outcome]) -> str:
+    counts = Counter(outcome.kind for outcome in outcomes)
+    return ", ".join(
+        f"{counts[kind]} {kind}" for kind in ("passed", "failed", "error", "skipped") if counts[kind]
+    )
+
+
+def junit(outcomes: Sequence[Outcome]) -> bytes:
+    counts = Counter(outcome.kind for outcome in outcomes)
+    totals = {
+        "tests": len(outcomes),
+        "failures": counts["failed"],
+        "errors": counts["error"],
+        "skipped": counts["skipped"],
+    }
+    attributes = {"name": "kernel-harness", **{name: str(count) for name, count in totals.items()}}
+    root = ElementTree.Element("testsuites", attributes)
+    suite = ElementTree.SubElement(root, "testsuite", attributes)
+    for outcome in outcomes:
+        result, path = outcome.result, _clean(outcome.path)
+        seconds = f"{result.stages.get('total', 0):.3f}"
+        case = ElementTree.SubElement(
+            suite, "testcase", classname=_clean(outcome.problem), name=path, file=path, time=seconds
+        )
+        if cause := outcome.cause:
+            element = ElementTree.SubElement(
+                case, _ELEMENTS[outcome.kind], type=cause.code, message=_clean(cause.message)
+            )
+            element.text = _clean(cause.message)
+        lines = [f"{result.status} {_speedup(outcome)}".strip(), f"seed {result.seed}"]
+        lines += [f"{each.severity} {each.code}: {each.message}" for each in result.findings]
+        ElementTree.SubElement(case, "system-out").text = _clean("\n".join(lines))
+    ElementTree.indent(root)
+    document: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)
+    return document
+
+
+def _speedup(outcome: Outcome) -> str:
+    timing = outcome.result.timing
+    return f"{timing.speedup:.2f}x, {timing.verdict}" if timing else ""
+
+
+def job_summary(outcomes: Sequence[Outcome]) -> str:
+    rows = []
+    for outcome in outcomes:
+        warnings = ", ".join(each.code for each in outcome.result.findings if each.severity == "warning")
+        note = (
+            f"{outcome.cause.code}: {shortened(outcome.cause.message)[:400]}" if outcome.cause else warnings
+        )
+        rows.append([outcome.kind, outcome.problem, shortened(outcome.path), _speedup(outcome), note])
+    table = markdown_table(["outcome", "problem", "solution", "speedup", "findings"], rows)
+    return f"### kernel-harness: {tally(outcomes) or 'nothing to judge'}\n\n{table}\n"
+
+
+def annotations(outcome: Outcome) -> Iterator[str]:
+    shown = [(_LEVELS[outcome.kind], outcome.cause)] if outcome.cause else []
+    shown += [("warning", each) for each in outcome.result.findings if each.severity == "warning"]
+    for level, finding in shown:
+        file = os.path.relpath(finding.file or outcome.path, os.environ.get("GITHUB_WORKSPACE") or Path.cwd())
+        fields = {"file": file, "line": finding.line or 1, "title": f"{outcome.problem}: {finding.code}"}
+        listed = ",".join(f"{name}={_escaped(value, ':,')}" for name, value in fields.items())
+        yield f"::{level} {listed}::{_escaped(shortened(finding.message))}"
+
+
+def _escaped(value: object, also: str = "") -> str:
+    return "".join(f"%{ord(char):02X}" if char in f"%\n{also}" else char for char in printable(value))
+
+
+@contextlib.contextmanager
+def commands_stopped() -> Iterator[None]:
+    """The runner obeys any line of a log that starts with two colons, a solution's message included."""
+    token = secrets.token_hex(16)
+    print(f"::stop-commands::{token}", flush=True)
+    try:
+        yield
+    finally:
+        print(f"::{token}::", flush=True)

@@ -1,0 +1,63 @@
+"""A batch's progress and summary on a terminal."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from harness.report import terminal
+from harness.result import Result
+
+_LOG_SECONDS = 10
+
+
+@contextlib.contextmanager
+def batch_progress(total: int) -> Iterator[tuple[Callable[[str], None], Callable[[Result], None]]]:
+    """What to call with a message, and with each result. A bar on a terminal, else a line at times."""
+    errors = terminal.console(stderr=True)
+    columns = (
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    statuses: Counter[str] = Counter()
+    logged = time.monotonic()
+    with Progress(
+        *columns, console=errors, transient=True, disable=not errors.is_terminal, refresh_per_second=2
+    ) as bar:
+        task = bar.add_task("", total=total)
+
+        def advance(result: Result) -> None:
+            nonlocal logged
+            statuses[result.status] += 1
+            bar.update(task, advance=1, description=_counts(statuses))
+            if not errors.is_terminal and time.monotonic() - logged > _LOG_SECONDS:
+                logged = time.monotonic()
+                errors.print(f"{statuses.total()}/{total}: {_counts(statuses)}")
+
+        yield lambda message: errors.print(terminal.plain(message)), advance
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.items())
+
+
+def show_summary(out: Console, summary: dict[str, Any]) -> None:
+    mean = summary["geometric_mean"]
+    earlier = f", {summary['resumed']} of them from an earlier run" * bool(summary["resumed"])
+    rows = {
+        "results": (
+            f"{summary['total']}{earlier}; {summary['judged']} verdicts on {summary['problems']} problems"
+        ),
+        "statuses": _counts(summary["statuses"]),
+        "commonest findings": _counts(summary["findings"]),
+        "fast_p": "  ".join(f"fast_{p} {share:.1%}" for p, share in summary["fast_p"].items()),
+        "geometric mean": f"{mean:.2f}x over the passes" if mean else "",
+        "pass@k": "  ".join(f"pass@{k} {share:.1%}" for k, share in summary["pass_at_k"].items()),
+    }
+    out.print(terminal.table(("", ""), [row for row in rows.items() if row[1]]))

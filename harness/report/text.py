@@ -1,0 +1,40 @@
+"""Makes users' text stay text in each kind of output."""
+
+import os
+import re
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: object) -> str:
+    """With control characters spelled out. XML, too, can hold what is left."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def shortened(text: object) -> str:
+    """With paths below the working folder made relative."""
+    return str(text).replace(f"{os.getcwd()}/", "") if os.getcwd() != "/" else str(text)
+
+
+def markdown_cell(text: object) -> str:
+    one_line = " ".join(printable(text).split())
+    # An underscore inside a word, and a colon or a dot outside an address, mean nothing.
+    return re.sub(
+        r"[\\`*\[\]()<>&|~!#@$]|\b_|_\b|:(?=\S)|(?<=www)\.", lambda found: f"&#{ord(found[0])};", one_line
+    )
+
+
+def markdown_table(headers: list[str], rows: list[list[str]]) -> str:
+    lines = [
+        list(map(markdown_cell, headers)),
+        ["---"] * len(headers),
+        *(list(map(markdown_cell, row)) for row in rows),
+    ]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def csv_cell(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    if not isinstance(value, str):
+        return value
+    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)

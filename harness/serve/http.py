@@ -1,0 +1,123 @@
+"""The tools over HTTP. They run submitted code, so every call needs the token."""
+
+import asyncio
+import json
+import secrets
+import socket
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
+
+import uvicorn
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import BaseModel, ConfigDict
+from starlette.exceptions import HTTPException as AnyHTTPException
+from starlette.requests import ClientDisconnect
+
+from harness import __version__
+from harness.serve.replies import Reply
+from harness.serve.tools import TOOLS, Tool, Toolbox
+from harness.userfile import MAX_SOURCE_BYTES
+
+# Escapes make a source longer in JSON.
+MAX_REQUEST_BYTES = 2 * MAX_SOURCE_BYTES
+# A slow sender must not hold a place in the queue.
+_BODY_SECONDS = 30
+_STATUSES = {401: "unauthorized", 413: "too_large", 429: "busy"}
+
+
+class ToolReply(BaseModel):
+    """Further fields depend on the tool."""
+
+    model_config = ConfigDict(extra="allow")
+    status: str
+    text: str
+
+
+def _respond(reply: Reply, code: int = 200, headers: dict[str, str] | None = None) -> Response:
+    # In ASCII, which holds even half a surrogate pair.
+    return Response(json.dumps(reply), code, headers, "application/json")
+
+
+async def _arguments(request: Request) -> object:
+    body = bytearray()
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > MAX_REQUEST_BYTES:
+                    raise HTTPException(413, "The request is over the limit of 2 MiB. Send less.")
+        return json.loads(body or b"{}")
+    except (TimeoutError, ClientDisconnect):
+        raise HTTPException(408, f"The request didn't arrive within {_BODY_SECONDS} s.") from None
+    except (ValueError, RecursionError) as error:
+        raise HTTPException(400, f"The request is not valid JSON: {error}.") from None
+
+
+class _Queue:
+    """Used only on the event loop's thread."""
+
+    def __init__(self, toolbox: Toolbox, size: int) -> None:
+        self._toolbox, self.size, self.held = toolbox, size, 0
+        self._threads = ThreadPoolExecutor(size)
+
+    def route(self, tool: Tool) -> Callable[[Request], Awaitable[Response]]:
+        async def call(request: Request) -> Response:
+            if "kernel_code" in tool.arguments:
+                reply = await self._queued(tool, request)
+            else:
+                reply = self._toolbox.call(tool.name, await _arguments(request))
+            return _respond(reply, 400 if reply["status"] == "bad_request" else 200)
+
+        return call
+
+    async def _queued(self, tool: Tool, request: Request) -> Reply:
+        if self.held >= self.size:
+            raise HTTPException(
+                429, f"{self.size} requests are waiting. Try again shortly.", {"Retry-After": "2"}
+            )
+        self.held += 1
+        try:
+            return await asyncio.wrap_future(
+                self._threads.submit(self._toolbox.call, tool.name, await _arguments(request))
+            )
+        finally:
+            self.held -= 1
+
+
+def make_app(toolbox: Toolbox, token: str, queue_size: int) -> FastAPI:
+    app = FastAPI(title="kernel-harness", version=__version__, docs_url=None, redoc_url=None)
+    queue, bearer = _Queue(toolbox, queue_size), HTTPBearer(auto_error=False)
+
+    async def authorize(given: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)]) -> None:
+        if not (given and secrets.compare_digest(given.credentials.encode(), token.encode())):
+            raise HTTPException(
+                401,
+                "Send the server's token as `Authorization: Bearer TOKEN`.",
+                {"WWW-Authenticate": "Bearer"},
+            )
+
+    @app.exception_handler(AnyHTTPException)
+    async def refuse(_: Request, error: AnyHTTPException) -> Response:
+        reply = {"status": _STATUSES.get(error.status_code, "bad_request"), "text": error.detail}
+        return _respond(reply, error.status_code, dict(error.headers or {}))
+
+    @app.get("/health")
+    async def health() -> dict[str, str | int]:
+        return {"status": "ok", "queued": queue.held, "queue_size": queue.size}
+
+    for tool in TOOLS.values():
+        app.post(
+            f"/tools/{tool.name}",
+            operation_id=tool.name,
+            summary=tool.description,
+            dependencies=[Depends(authorize)],
+            responses={code: {"model": ToolReply} for code in (200, 400, *_STATUSES)},
+            openapi_extra={"requestBody": {"content": {"application/json": {"schema": tool.schema}}}},
+        )(queue.route(tool))
+    return app
+
+
+def serve(app: FastAPI, listener: socket.socket) -> None:
+    uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1)).run([listener])

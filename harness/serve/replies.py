@@ -1,0 +1,75 @@
+"""What an agent is told of a result: what to mend, and never a seed or an expected value."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from harness.result import SOLUTION_FAILURES, KernelTime, Result, Timing
+from harness.rewards import reward
+
+Reply = dict[str, Any]
+_SHOWN_KERNELS, _NAME_CHARS, _TEXT_CHARS = 8, 100, 4000
+_OPENINGS = {"pass": "Correct.", "compiled": "It compiles. Nothing was run."}
+
+
+def reply_to(result: Result) -> Reply:
+    """Built up field by field, so that nothing added to a result later can leak."""
+    timing, profile = result.timing, result.profile
+    reply: Reply = {
+        "status": result.status,
+        "text": "\n".join(_lines(result))[:_TEXT_CHARS],
+        "findings": [dataclasses.asdict(finding) for finding in result.findings],
+        "diagnostics": [dataclasses.asdict(diagnostic) for diagnostic in result.build.diagnostics],
+        "build": {"path": result.build.path, "seconds": result.build.seconds},
+        "own_kernel_ran": result.custom_kernels and result.custom_kernels.ran,
+        "reward": reward(result),
+    }
+    if timing:
+        reply |= {"speedup": timing.speedup, "interval": list(timing.interval), "verdict": timing.verdict}
+        reply |= {"solution_ms": timing.solution.median_ms, "reference_ms": timing.reference.median_ms}
+    if profile:
+        sides = {"reference": profile.reference, "solution": profile.solution}
+        reply["profile"] = {
+            "bound": profile.bound,
+            **{side: list(map(dataclasses.asdict, kernels[:50])) for side, kernels in sides.items()},
+        }
+    return reply
+
+
+def _lines(result: Result) -> Iterator[str]:
+    if result.status in _OPENINGS:
+        yield _OPENINGS[result.status]
+    elif result.status not in SOLUTION_FAILURES:
+        yield "No verdict could be had, through no fault of the solution's."
+    if result.timing:
+        yield _speed(result.timing)
+    for finding in result.findings:
+        if finding.severity != "note" or result.status == "not_run":
+            yield f"{finding.severity} {finding.code}: {finding.message}"
+    if result.status == "compile_error":
+        yield from map(str, result.build.diagnostics[1:])
+    for kernel in (
+        result.build.kernels[:_SHOWN_KERNELS] if result.status == "compiled" or result.profile else ()
+    ):
+        name = kernel.name.partition("(")[0][:_NAME_CHARS]
+        yield (
+            f"{name}: {kernel.registers} registers, {kernel.shared_bytes} bytes shared, {kernel.spill_bytes}"
+            " spilled"
+        )
+    if result.profile:
+        yield result.profile.advice
+        yield from _kernels("The solution", result.profile.solution)
+        yield from _kernels("The reference", result.profile.reference)
+
+
+def _speed(timing: Timing) -> str:
+    return (
+        f"{timing.speedup:.2f}x ({timing.interval[0]:.2f} to {timing.interval[1]:.2f}), {timing.verdict}: "
+        f"{timing.solution.median_ms:.4g} ms against the reference's {timing.reference.median_ms:.4g} ms."
+    )
+
+
+def _kernels(side: str, kernels: list[KernelTime]) -> Iterator[str]:
+    yield f"{side} makes {sum(kernel.launches for kernel in kernels)} launches:"
+    for kernel in kernels[:_SHOWN_KERNELS]:
+        yield f"  {kernel.ms:.4g} ms in {kernel.launches} of {kernel.name[:_NAME_CHARS]}"

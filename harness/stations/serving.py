@@ -1,0 +1,42 @@
+"""A station's own process."""
+
+import contextlib
+import faulthandler
+import os
+import select
+import socket
+import threading
+
+from harness.stations.job import Job
+from harness.worker.channel import Channel
+from harness.workshop import Workshop
+
+
+def _exit_with_caller(descriptor: int) -> None:
+    poller = select.poll()
+    poller.register(descriptor, select.POLLHUP)
+    poller.poll()
+    os._exit(0)
+
+
+def main(descriptor: int) -> None:
+    faulthandler.enable(all_threads=False)
+    threading.Thread(target=_exit_with_caller, args=(descriptor,), daemon=True).start()
+    channel = Channel(socket.socket(fileno=descriptor))
+    with Workshop() as workshop, contextlib.suppress(EOFError, ConnectionError):
+        import torch
+
+        from harness.judge import judge
+        from harness.keeper import Keeper
+
+        keeper = Keeper()
+        while True:
+            job: Job = channel.receive_pickled()
+            result = judge(workshop, job.problem, job.solution, job.policy, job.options, keeper=keeper)
+            is_sound = result.status != "harness_error"
+            try:
+                if torch.cuda.is_initialized():
+                    torch.cuda.synchronize()
+            except RuntimeError:
+                is_sound = False
+            channel.send_pickled((result, is_sound))

@@ -1,0 +1,26 @@
+"""For people's own test suites."""
+
+import unittest
+from typing import Any
+
+from harness.evaluator import ProblemLike, SolutionLike, evaluate
+from harness.result import SOLUTION_FAILURES, Result
+
+
+def assert_correct(
+    problem: ProblemLike, solution: SolutionLike, *, require_run: bool = False, **options: Any
+) -> Result:
+    """Takes the options of `harness.evaluate`, and times nothing unless `timed=True`.
+
+    Skips the test where this machine can't run the solution, unless `require_run`.
+    """
+    __tracebackhide__ = True
+    result = evaluate(problem, solution, **{"timed": False, **options})
+    if result.status == "pass":
+        return result
+    lines = [f"{finding.code}: {finding.message}" for finding in result.findings]
+    report = "\n".join([f"{result.status} (seed={result.seed})", *lines])
+    if result.status == "not_run" and not require_run:
+        # pytest honours this too, so it needn't be installed.
+        raise unittest.SkipTest(report)
+    raise AssertionError(report) if result.status in (*SOLUTION_FAILURES, "not_run") else RuntimeError(report)

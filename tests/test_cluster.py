@@ -1,0 +1,90 @@
+"""A real Ray cluster of two nodes on loopback, each with a build cache of its own."""
+
+import json
+import secrets
+import subprocess
+import time
+
+import psutil
+import pytest
+from conftest import BRIEF_YAML, DOUBLING, RUN, solution_source
+
+from harness.storage import cache_root
+
+cluster_utils = pytest.importorskip("ray.cluster_utils")
+
+BUILD = """
+from pathlib import Path
+from torch.utils.cpp_extension import load_inline
+ops = load_inline("scale", Path(__file__).with_name("scale{0}.cpp").read_text(), functions="scale")
+"""
+
+
+@pytest.fixture
+def nodes(workshop, tmp_path, monkeypatch):
+    """The cluster, and its node that only builds."""
+    workshop.builds.kit(print)
+    kits = cache_root() / "kits"
+
+    def start(name, **resources):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "kits").symlink_to(kits)
+        monkeypatch.setenv("KERNEL_HARNESS_CACHE", str(tmp_path / name))
+        return cluster.add_node(
+            node_ip_address="127.0.0.1",
+            num_cpus=1,
+            object_store_memory=100 << 20,
+            include_dashboard=False,
+            **resources,
+        )
+
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    monkeypatch.setenv("RAY_health_check_period_ms", "500")
+    cluster = cluster_utils.Cluster()
+    try:
+        start("judge", resources={"judge": 1})
+        yield cluster, start("builder")
+    finally:
+        cluster.shutdown()
+
+
+def test_a_lost_nodes_work_is_retried_and_a_crash_is_not(nodes, write, tmp_path):
+    cluster, builder = nodes
+    write("brief.yaml", BRIEF_YAML)
+    write("problems/level1/1_Twice.py", DOUBLING)
+    for sample in range(10):
+        write(
+            f"run/scale{sample}.cpp",
+            f"torch::Tensor scale(torch::Tensor x) {{ return x * 2; }} // {secrets.token_hex()}",
+        )
+        forward = "__import__('os').abort()" if sample == 1 else "return ops.scale(x)"
+        write(
+            f"run/level_1_problem_1_sample_{sample}_kernel.py", solution_source(forward, BUILD.format(sample))
+        )
+    flags = ["--problems", "problems", "--out", "out", "--policy", "brief.yaml", "--device", "cpu", "--json"]
+    batch = psutil.Popen(
+        [*RUN, "batch", "run", *flags, "--ray", cluster.address], cwd=tmp_path, stdout=subprocess.PIPE
+    )
+
+    def builds(name):
+        return {path.name for path in (tmp_path / name).glob("builds/[!.]*")}
+
+    while not builds("builder") & builds("judge"):
+        assert batch.poll() is None
+        time.sleep(0.05)
+    cluster.remove_node(builder, allow_graceful=False)
+    assert len(builds("builder")) < 10
+    results = sorted(
+        map(json.loads, batch.communicate(timeout=300)[0].splitlines()),
+        key=lambda each: each["solution"]["name"],
+    )
+    assert [result["status"] for result in results] == ["pass", "crash", *["pass"] * 8]
+    assert results[1]["findings"][0]["file"] == str(tmp_path / "run/level_1_problem_1_sample_1_kernel.py")
+    # The judge used what it was sent, and built only the rest.
+    assert builds("judge") == {key for result in results for key in result["build"]["keys"]}
+    shipped = builds("builder") & builds("judge")
+    assert all(
+        (tmp_path / "judge/builds" / key).read_bytes() == (tmp_path / "builder/builds" / key).read_bytes()
+        for key in shipped
+    )

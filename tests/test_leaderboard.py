@@ -1,0 +1,129 @@
+"""Ranking, and each form of the leaderboard."""
+
+import csv
+import json
+import shutil
+
+import pytest
+from conftest import run, stored
+
+from harness.leaderboard.boards import boards_from
+from harness.report.page import as_html
+from harness.result import CustomKernels, Finding, Identity
+from harness.storage import save_result
+
+HOSTILE = "=<img src=x onerror=alert(1)>|[red]\x1b[2J"
+
+
+def ranks(rows):
+    return [(row.author, row.rank, row.tied) for row in rows]
+
+
+def test_close_speedups_tie():
+    (board,) = boards_from([stored("a", speedup=2), stored("b", speedup=2.05), stored("c", speedup=1.5)])
+    assert (
+        ranks(board.standings)
+        == ranks(board.tables[0].entries)
+        == [("b", 1, True), ("a", 1, True), ("c", 3, False)]
+    )
+
+
+def test_failing_or_skipping_a_problem_counts_against_an_author():
+    results = [stored("all", name, 1.2) for name in "pq"] + [
+        stored(author, "p", 9) for author in ("skips", "fails")
+    ]
+    (board,) = boards_from(
+        [
+            *results,
+            stored("fails", "q", status="incorrect"),
+            stored("all", "q", status="harness_error", minute=9),
+        ]
+    )
+    assert [(row.author, row.failed, row.missing, row.fast_p["1"]) for row in board.standings] == [
+        ("all", 0, 0, 1),
+        ("fails", 1, 0, 0.5),
+        ("skips", 0, 1, 0.5),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("runs", "status", "speedup"),
+    [
+        ([("1", "pass", 1), ("1", "pass", 4)], "pass", 2),
+        ([("1", "pass", 9), ("2", "pass", 3)], "pass", 3),
+        ([("1", "incorrect", 1), ("1", "pass", 3)], "incorrect", None),
+        ([("1", "incorrect", 1), ("2", "pass", 3)], "pass", 3),
+        ([("1", "incorrect", 1), ("2", "pass", 3), ("1", "pass", 3)], "incorrect", None),
+    ],
+)
+def test_rerunning_until_lucky_does_not_help(runs, status, speedup):
+    results = [
+        stored(source=source, status=ended, speedup=ratio, minute=minute)
+        for minute, (source, ended, ratio) in enumerate(runs)
+    ]
+    (entry,) = boards_from(results[::-1] + results[-1:])[0].tables[0].entries
+    assert (entry.status, entry.speedup) == (status, pytest.approx(speedup))
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"device": {"name": "other"}},
+        {"policy": Identity("strict", "edited")},
+        {"settings": {"precision": "tf32"}},
+    ],
+)
+def test_unlike_conditions_get_a_board_each(other):
+    assert [len(board.standings) for board in boards_from([stored("a"), stored("b", **other)])] == [1, 1]
+
+
+def test_versions_of_a_problem_stay_apart():
+    edited = stored("c", speedup=50, minute=9)
+    edited.problem = Identity("p", "easier")
+    (board,) = boards_from([stored("a"), stored("b"), edited])
+    assert [(table.counts, len(table.entries)) for table in board.tables] == [(True, 2), (False, 1)]
+    assert (board.standings[-1].author, board.standings[-1].missing) == ("c", 1)
+
+
+@pytest.fixture
+def results():
+    plain = stored("plain", speedup=1, custom_kernels=CustomKernels(False, 0, []))
+    failed = stored(HOSTILE, status="crash", findings=[Finding("crash", "error", f"</p>{HOSTILE}\ud800")])
+    return [stored("ten", speedup=10), stored("two", speedup=2), plain, failed]
+
+
+def test_names_stay_text_and_damage_is_named(results, tmp_path):
+    for result in results:
+        save_result(result, tmp_path / "results")
+    (tmp_path / "results/cut.json").write_text(results[0].to_json()[:99])
+    done = run(tmp_path, "leaderboard", "--csv", "board.csv", "--markdown", "board.md")
+    assert (done.returncode, done.stderr.count("skipped results/cut.json")) == (0, 1)
+    assert "[red]\\x1b[2J" in done.stdout
+    assert "no_custom_kernel" in done.stdout
+    with (tmp_path / "board.csv").open() as stream:
+        assert [row["author"][:3] for row in csv.DictReader(stream)] == ["ten", "two", "pla", "'=<"]
+    assert not {"<", "["} & set((tmp_path / "board.md").read_text())
+    (board,) = json.loads(run(tmp_path, "leaderboard", "--json").stdout)["boards"]
+    assert board["standings"][-1]["author"] == HOSTILE
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_the_page_in_a_browser(results, write):
+    playwright = pytest.importorskip("playwright.sync_api")
+    address = write("board.html", as_html(boards_from(results))).as_uri()
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        events = []
+        for kind in ("request", "pageerror", "dialog"):
+            page.on(kind, lambda event: events.append(getattr(event, "url", event)))
+        page.goto(address)
+        orders = []
+        for _ in range(2):
+            page.locator(".entries").get_by_role("button", name="speedup").click()
+            orders.append([text.split()[0] for text in page.locator(".entries .author").all_inner_texts()])
+        assert orders == [["plain", "two", "ten", "=<img"], ["ten", "two", "plain", "=<img"]]
+        page.locator("summary").click()
+        assert page.locator("details p").inner_text().startswith("</p>=<img src=x")
+        assert (page.locator("img").count(), page.locator(".curve path").count(), events) == (0, 4, [address])
+        page.set_viewport_size({"width": 360, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
