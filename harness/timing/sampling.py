@@ -19,6 +19,8 @@ from harness.worker.protocol import Shadow
 from harness.worker.side import Reply, Side
 
 _WARMUP_ROUNDS = 3
+# On a busy machine the warm-up's time alone would allow only a few calls.
+_AGEING_CALLS, _AGEING_SECONDS = 128, 1.0
 # A cold host adds about 0.1 ms, which matters only to short calls.
 _MOST_REHEARSALS, _REHEARSED_MS, _STAGED_BYTES = 3, 5.0, 1 << 30
 # The interval of fewer rounds can be tight by chance.
@@ -81,7 +83,14 @@ class Sampler:
         """Warms up in a tight loop, after which a solution that turns wrong with many calls has done so."""
         seconds = self._bench.policy.timing.warmup_seconds
         for side in self._sides:
-            side.worker.ask("repeat", call=side.prepare(trial.call, trial.inputs), seconds=seconds)
+            ages = side is self._bench.solution and "replay" in self._bench.policy.checks
+            side.worker.ask(
+                "repeat",
+                call=side.prepare(trial.call, trial.inputs),
+                seconds=seconds,
+                least_calls=_AGEING_CALLS * ages,
+                most_seconds=max(seconds, _AGEING_SECONDS),
+            )
 
     def _rehearsals_for(self, trial: Trial) -> int:
         if (

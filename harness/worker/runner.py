@@ -238,13 +238,14 @@ class Runner:
                 place.offset, staged.address + place.offset, place.end - place.offset
             )
 
-    def repeat(self, call: Call, seconds: float) -> None:
+    def repeat(self, call: Call, seconds: float, least_calls: int, most_seconds: float) -> None:
         self._snapshots.clear()
         invocation = Invocation(self._models[call.instance], call, self._inputs(call.placements))
-        deadline = time.monotonic() + seconds
+        started, calls = time.monotonic(), 0
         with invocation.settings():
-            while time.monotonic() < deadline:
+            while time.monotonic() - started < (most_seconds if calls < least_calls else seconds):
                 self._stopwatch.run(invocation.forward)
+                calls += 1
         self._stopwatch.drain()
 
     def publish(self, name: str) -> dict[str, Any]:
