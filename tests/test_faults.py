@@ -7,8 +7,9 @@ import psutil
 import pytest
 from conftest import DOUBLING, codes, solution_source
 
+from harness.checks.bench import Bench
 from harness.options import Options
-from harness.policy import Limits
+from harness.policy import Limits, Policy
 
 FORK_MANY = (
     "import os, time\nfor _ in range(12):\n    if not os.fork():\n        time.sleep(60)\ntime.sleep(60)"
@@ -83,6 +84,15 @@ def test_a_broken_problem_is_not_the_solutions_fault(verdict, old, new, words):
     result = verdict(solution_source(), DOUBLING.replace(old, new), timeout=2)
     assert result.status == "problem_error"
     assert words in result.findings[0].message
+
+
+def test_taking_turns_with_memory_changes_no_verdict(verdict, monkeypatch):
+    monkeypatch.setattr(Bench, "is_crowded", lambda _: True)
+    forwards = {"pass": "return x + x", "incorrect": "return x.abs() * 2"}
+    problem = DOUBLING.replace("randn", "rand")
+    assert [
+        verdict(solution_source(each), problem, checks=Policy().checks).status for each in forwards.values()
+    ] == [*forwards]
 
 
 def test_a_missing_gpu_is_not_run(verdict):

@@ -144,7 +144,9 @@ class Bench:
     def make_room(self) -> None:
         """Has every process give back what its allocator only keeps for later."""
         for side in self._sides:
-            side.worker.ask("release")
+            # Asking one that is still at work would take the answer that something else waits for.
+            if side.worker.is_idle:
+                side.worker.ask("release")
         torch.cuda.empty_cache()
 
     def _take_turns(self, call: Call) -> None:

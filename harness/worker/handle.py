@@ -67,6 +67,10 @@ class Worker:
             self._pauses = False
             self.child.signal(signal.SIGCONT)
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._asked
+
     def close(self) -> None:
         self.child.close()
 
