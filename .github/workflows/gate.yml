@@ -1,0 +1,32 @@
+# To use this in another repository, install kernel-harness from its git URL in place of `.`.
+name: Kernel gate
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+
+permissions:
+  contents: read
+
+jobs:
+  gate:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: python -m pip install '.[nvcc]'
+      # On a runner with a GPU, pass --require-gpu in place of --compile-only.
+      - run: kernel-harness gate --compile-only --junit gate.xml
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: gate
+          path: |
+            gate.xml
+            results/local
