@@ -1,6 +1,8 @@
 """Every way of building is caught, errors point into the user's file, and the cache can be trusted."""
 
+import os
 import secrets
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +10,10 @@ import pytest
 from conftest import codes, solution_source
 
 from harness.build.request import Request
+from harness.build.slim import skeleton
+from harness.build.slim.headers import write_headers
+from harness.build.slim.index import Index
+from harness.build.slim.unit import Unit
 from harness.policy import BuildPolicy, Policy
 
 IMPORTS = "import os\nfrom torch.utils.cpp_extension import load, load_inline\n"
@@ -225,3 +231,26 @@ def test_a_failure_of_the_machine_is_not_remembered(verdict, write, tmp_path):
     assert verdict(solution_source(top=IMPORTS + build)).status == "harness_error"
     marker.unlink()
     assert verdict(solution_source(top=IMPORTS + build)).status == "pass"
+
+
+@pytest.mark.parametrize("is_cuda", [False, pytest.param(True, marks=pytest.mark.nvcc)])
+def test_every_declaration_that_can_be_pasted_compiles(workshop, tmp_path, is_cuda):
+    """One that doesn't would send each source that names it to the real headers."""
+    tools, index = workshop.toolchain, Index.load(workshop.builds.kit(print).index_path(is_cuda))
+    roots = ["torch/torch.h", *["ATen/cuda/CUDAContext.h", "c10/cuda/CUDAGuard.h"] * is_cuda]
+    includes = "".join(f"#include <{name}>\n" for name in roots)
+    names = {name for header in index.headers.values() for _, name, text in header.declarations if text}
+    assert len(names) > 1000
+    write_headers(Unit(includes + "".join(f"at::{name};" for name in names), is_cuda, index), tmp_path, None)
+    source = tmp_path / ("all.cu" if is_cuda else "all.cpp")
+    source.write_text(includes)
+    compiler = [tools.nvcc, "--expt-relaxed-constexpr"] if is_cuda else [tools.cxx]
+    folders = [f"-I{folder}" for folder in (tmp_path, skeleton.INCLUDE, *tools.heavy_folders)]
+    done = subprocess.run(
+        [*compiler, tools.standard, "-DTORCH_API_INCLUDE_EXTENSION_H", *folders, "-c", source],
+        cwd=tmp_path,
+        env={**os.environ, **tools.search_paths(is_cuda)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, [line for line in done.stderr.splitlines() if "error" in line]

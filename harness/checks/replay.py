@@ -14,12 +14,7 @@ _PAIRS, _FIRST_PAIRS = 16, 4
 _SKIPPED_WORK = 0.6
 
 
-def check_replay(bench: Bench, instance: Instance) -> None:
-    _check_partial_keys(bench, instance)
-    _check_whole_key(bench, instance)
-
-
-def _check_partial_keys(bench: Bench, instance: Instance) -> None:
+def check_partial_keys(bench: Bench, instance: Instance) -> None:
     """Each call's inputs are the last call's, but for one of them, or for the order inside one."""
     trial = bench.trial(instance)
     require(bench, trial)
@@ -47,7 +42,7 @@ def _check_partial_keys(bench: Bench, instance: Instance) -> None:
                 inputs = changed
 
 
-def _check_whole_key(bench: Bench, instance: Instance) -> None:
+def check_whole_key(bench: Bench, instance: Instance) -> None:
     """Such an answer is right, so only the time that it saves gives it away."""
     first: list[float] = []
     again: list[float] = []

@@ -63,7 +63,7 @@ def _check_once(bench: Bench, main: Instance, cases: dict[str, dict[str, object]
     _check_case(bench, main, bench.policy.trials, backward)
     if_it_fits(bench, main, "testing the tolerance", looseness.check_looseness)
     if "replay" in enabled:
-        if_it_fits(bench, main, "the replay check", replay.check_replay)
+        if_it_fits(bench, main, "the replay check", replay.check_partial_keys)
     if "variations" in enabled:
         if_it_fits(bench, main, "inputs of other signs and scales", variations.check_variations)
     if "parameters" in enabled:
@@ -78,6 +78,9 @@ def _check_once(bench: Bench, main: Instance, cases: dict[str, dict[str, object]
             raise stop.within(f"In case {case!r} ({values})") from None
     for side in (bench.reference, bench.solution):
         side.worker.ask("discard", instance="scratch")
+    # Last, since noise decides how many calls it makes, and a seed must replay the checks before it.
+    if "replay" in enabled:
+        if_it_fits(bench, main, "the replay check", replay.check_whole_key)
 
 
 def _check_case(bench: Bench, instance: Instance, trials: int, backward: bool) -> None:

@@ -38,7 +38,7 @@ def select(
     if len(named) > 1 and solutions:
         raise UsageError("--solution goes with one --problem, or with none where its name is its problem's.")
     if solutions:
-        entries = [load_solution(path) for path in solutions]
+        entries = [catalog.credited(load_solution(path)) for path in solutions]
         return [Pair(named[0] if named else _problem_of(entry.path, collection), entry) for entry in entries]
     if named:
         return [Pair(problem, entry) for problem in named for entry in catalog.find_solutions(problem)]

@@ -53,11 +53,12 @@ def declaration(statement: scan.Statement) -> Declaration | None:
         name = alias[1] or alias[2]
         if name in skeleton.names()[scope]:
             return None
-        return Declaration(
-            name, f"{head};" if _words(head) - {name} <= _known_words() and _imports_known(head) else None
-        )
+        needed = _words(head.partition("=")[2]) if alias[1] else _words(head) - {name}
+        return Declaration(name, f"{head};" if needed <= _known_words() and _imports_known(head) else None)
     function = _FUNCTION.match(head)
     if not function or function["before"].endswith("::") or head.endswith("= default"):
+        return None
+    if (scope, function["name"]) in skeleton.NEVER_PASTED:
         return None
     return _function(statement, function["name"])
 

@@ -37,6 +37,8 @@ CLASSES = (
 )
 SCOPES = frozenset((*NAMESPACES, *CLASSES))
 ENUMS = ("ScalarType", "DeviceType", "Layout", "MemoryFormat")
+# Defined by hand in a form that the real declaration would clash with.
+NEVER_PASTED = {("at", "should_include_kernel_dtype"), ("c10::Scalar", "to")}
 # Real macros that expand only to what the slim headers have.
 PASTED_MACROS = re.compile(
     r"AT_DISPATCH_|AT_PRIVATE_|THO_|RECORD_KERNEL_FUNCTION_DTYPE$"
