@@ -4,7 +4,6 @@ The baseline runs each file uncontained, so use folders that you trust, or a dis
 """
 
 import argparse
-import json
 import os
 import statistics
 import tempfile
@@ -13,9 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from corpus import content_hash, draw
+from corpus import draw
 from machine_code import kernels_in
-from stock import build_with_stock
+from stock import OUTCOMES, kept_stock
 
 from harness.build.request import Request
 from harness.build.service import Built, Progress
@@ -57,12 +56,7 @@ class Row:
 
 
 def run_stock(row: Row, workshop: Workshop, outcomes: Path) -> None:
-    kept = outcomes / f"torch-{workshop.toolchain.torch_version}" / f"{content_hash(row.path)}.json"
-    if row.timed or not kept.exists():
-        outcome, row.stock_libraries = build_with_stock(row.path, workshop.toolchain)
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        kept.write_text(json.dumps(outcome))
-    row.stock = json.loads(kept.read_text())["builds"]
+    row.stock, row.stock_libraries = kept_stock(row.path, workshop.toolchain, outcomes, afresh=row.timed)
 
 
 class Watched(Workshop):
@@ -104,8 +98,9 @@ def report(rows: list[Row], named: list[Row]) -> None:
             f"{len(timed)} timed: stock {stock:.1f} s, ours {ours:.2f} s; median ratio"
             f" {statistics.median(ratios):.1f}, from {ratios[0]:.1f} to {ratios[-1]:.1f}"
         )
-        built = [row for row in timed if row.builds]
-        print(f"same machine code: {sum(row.same_code for row in built)} of {len(built)}")
+    built = [row for row in reached if row.builds]
+    unlike = [row.path for row in built if not row.same_code]
+    print(f"same machine code: {len(built) - len(unlike)} of {len(built)}", *unlike, sep="\n  ")
     for row in named:
         stock, ours = row.seconds
         code = (
@@ -130,9 +125,7 @@ def main() -> None:
     )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1, help="builds at once, the same both ways")
-    parser.add_argument(
-        "--outcomes", type=Path, default=cache_root() / "stock-outcomes", help="where stock's are kept"
-    )
+    parser.add_argument("--outcomes", type=Path, default=OUTCOMES, help="where stock's builds are kept")
     arguments = parser.parse_args()
     rows = [
         Row(path, number < arguments.timed)

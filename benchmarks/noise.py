@@ -34,34 +34,39 @@ def timed(workshop: Workshop, solution: Solution, **constants: int) -> Timing:
     return result.timing
 
 
+def time_against_itself(workshop: Workshop, size: str, runs: int) -> None:
+    itself = Solution("itself", "", HERE / "noise_inputs/itself.py", "ModelNew = Model")
+    rows, passes = SIZES[size]
+    timings = [timed(workshop, itself, rows=rows, passes=passes) for _ in range(runs)]
+    median_us = statistics.median(timing.reference.median_ms for timing in timings) * 1e3
+    ties = sum(timing.verdict == "tie" for timing in timings)
+    print(
+        f"about {size} ({median_us:.1f} us): {ties} of {runs} tie; ratios",
+        *(f"{ratio:.3f}" for ratio in sorted(timing.speedup for timing in timings)),
+        flush=True,
+    )
+
+
+def time_spins(workshop: Workshop) -> None:
+    spinner = load_solution(HERE / "noise_inputs/spin.py")
+    empty_us, *spun_us = (
+        timed(workshop, spinner, rows=1, passes=0, spin_us=us).solution.median_ms * 1e3
+        for us in (0, *SPINS_US)
+    )
+    for wanted, measured in zip(SPINS_US, spun_us, strict=True):
+        print(
+            f"a spin of {wanted} us: {measured - empty_us:.1f} us, net of an empty kernel's {empty_us:.1f} us"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=20)
     runs = parser.parse_args().runs
-    itself, spinner = (
-        Solution("itself", "", HERE / "noise_inputs/itself.py", "ModelNew = Model"),
-        load_solution(HERE / "noise_inputs/spin.py"),
-    )
     with Workshop() as workshop:
-        for label, (rows, passes) in SIZES.items():
-            timings = [timed(workshop, itself, rows=rows, passes=passes) for _ in range(runs)]
-            ratios = sorted(timing.speedup for timing in timings)
-            median_us = statistics.median(timing.reference.median_ms for timing in timings) * 1e3
-            ties = sum(timing.verdict == "tie" for timing in timings)
-            print(
-                f"about {label} ({median_us:.1f} us): {ties} of {runs} tie; ratios",
-                *(f"{ratio:.3f}" for ratio in ratios),
-                flush=True,
-            )
-        empty_us, *spun_us = (
-            timed(workshop, spinner, rows=1, passes=0, spin_us=us).solution.median_ms * 1e3
-            for us in (0, *SPINS_US)
-        )
-        for wanted, measured in zip(SPINS_US, spun_us, strict=True):
-            print(
-                f"a spin of {wanted} us: {measured - empty_us:.1f} us, net of an empty kernel's"
-                f" {empty_us:.1f} us"
-            )
+        for size in SIZES:
+            time_against_itself(workshop, size, runs)
+        time_spins(workshop)
 
 
 if __name__ == "__main__":

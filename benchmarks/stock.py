@@ -8,7 +8,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from corpus import content_hash
+
 from harness.build.toolchain import Toolchain
+from harness.storage import cache_root
+
+OUTCOMES = cache_root() / "stock-outcomes"
 
 
 def build_with_stock(solution: Path, toolchain: Toolchain) -> tuple[dict[str, Any], list[bytes]]:
@@ -31,3 +36,18 @@ def build_with_stock(solution: Path, toolchain: Toolchain) -> tuple[dict[str, An
             json.loads(report.read_text()) if report.exists() else {"builds": [], "stopped_by": "a crash"}
         )
         return outcome, [path.read_bytes() for path in sorted(Path(folder).rglob("*.so"))]
+
+
+def kept_stock(
+    solution: Path, toolchain: Toolchain, outcomes: Path, afresh: bool = False
+) -> tuple[list[dict[str, Any]], list[bytes]]:
+    """Its builds and libraries, kept by content hash since each takes minutes."""
+    report = outcomes / f"torch-{toolchain.torch_version}" / f"{content_hash(solution)}.json"
+    if afresh or not report.exists():
+        outcome, libraries = build_with_stock(solution, toolchain)
+        report.parent.mkdir(parents=True, exist_ok=True)
+        for number, library in enumerate(libraries):
+            report.with_suffix(f".{number}.so").write_bytes(library)
+        report.write_text(json.dumps(outcome))
+    paths = sorted(report.parent.glob(f"{report.stem}.*.so"))
+    return json.loads(report.read_text())["builds"], [path.read_bytes() for path in paths]

@@ -1,26 +1,45 @@
-"""Do solutions get the same verdict over the slim headers as over the real ones?
+"""Do solutions get the same verdict with the harness's builds as with the libraries of stock `load_inline`?
 
 Takes folders of files named as KernelBench names them, and a checkout's folder of level1, level2 and level3.
+The baseline runs each file uncontained, so use folders that you trust, or a disposable machine.
 """
 
 import argparse
-import dataclasses
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from corpus import draw
+from stock import OUTCOMES, kept_stock
 
+from harness.build.request import Outcome, Request
+from harness.build.service import Built, Progress
 from harness.catalog import find_policy
-from harness.compiling import compile_solution
 from harness.judge import judge
 from harness.options import Options
+from harness.policy import Policy
 from harness.problem import load_problem
 from harness.result import Result
 from harness.solution import load_solution
 from harness.workshop import Workshop
 
 NAMING = re.compile(r"level_(\d)[_/]problem_(\d+)")
+
+
+class Stocked(Workshop):
+    """Shares another workshop's warm parent, and answers each build with stock's library of that name."""
+
+    def __init__(self, workshop: Workshop, libraries: list[bytes]) -> None:
+        vars(self).update(vars(workshop))
+        self._libraries = libraries
+
+    def build(self, request: Request, policy: Policy, progress: Progress) -> Built:
+        entry_point = f"PyInit_{request.name}\0".encode()
+        library = next((library for library in self._libraries if entry_point in library), b"")
+        outcome = Outcome(
+            "stock", exception=None if library else ("RuntimeError", "stock built no such library")
+        )
+        return Built(outcome, library, False, 0, "", Path("/no-glue"))
 
 
 def verdict(result: Result) -> str:
@@ -33,43 +52,40 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--problems", type=Path, required=True)
-    parser.add_argument("--count", type=int, default=20)
+    parser.add_argument("--count", type=int, default=20, help="how many files to draw")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--policy", default="strict")
-    parser.add_argument("--jobs", type=int, default=4, help="builds at once")
+    parser.add_argument("--jobs", type=int, default=4, help="stock builds at once")
+    parser.add_argument("--outcomes", type=Path, default=OUTCOMES, help="where stock's builds are kept")
     arguments = parser.parse_args()
-    named = [
-        (path, found)
+    problems = {
+        path: next(arguments.problems.glob(f"level{found[1]}/{found[2]}_*.py"))
         for path in draw(arguments.folders, 10**9, arguments.seed)
         if (found := NAMING.search(str(path)))
-    ]
-    tasks = [
-        (load_problem(next(arguments.problems.glob(f"level{found[1]}/{found[2]}_*.py"))), load_solution(path))
-        for path, found in named[: arguments.count]
-    ]
-    slim = find_policy(arguments.policy)
-    stock = dataclasses.replace(slim, build=dataclasses.replace(slim.build, path="stock"))
-    same = ran = 0
-    with Workshop() as workshop:
-        with ThreadPoolExecutor(arguments.jobs) as pool:
-            for policy in (stock, slim):
-                for problem, solution in tasks:
-                    pool.submit(compile_solution, workshop, solution, problem, policy)
-        for problem, solution in tasks:
+    }
+    paths, policy = list(problems)[: arguments.count], find_policy(arguments.policy)
+    agreements = []
+    with Workshop() as workshop, ThreadPoolExecutor(arguments.jobs) as pool:
+        stock = list(pool.map(lambda path: kept_stock(path, workshop.toolchain, arguments.outcomes), paths))
+        for path, (builds, libraries) in zip(paths, stock, strict=True):
+            # builds.py compares the files that don't build.
+            if not (builds and builds[-1]["built"]):
+                continue
+            problem, solution = load_problem(problems[path]), load_solution(path)
             ours, theirs = (
-                judge(workshop, problem, solution, policy, Options(seed=arguments.seed))
-                for policy in (slim, stock)
+                judge(each, problem, solution, policy, Options(seed=arguments.seed))
+                for each in (workshop, Stocked(workshop, libraries))
             )
-            same += verdict(ours) == verdict(theirs)
-            ran += bool(ours.build.count) and ours.status != "compile_error"
-            causes = [finding.message[:300] for finding in ours.findings if finding.severity == "error"]
+            agreements.append(verdict(ours) == verdict(theirs))
             print(
-                f"{solution.path}: {verdict(ours)} / {verdict(theirs)}, {ours.stages['total']:.1f} s",
-                *causes,
+                f"{path}: {verdict(ours)} by {ours.build.path} / {verdict(theirs)} by {theirs.build.path}",
+                *(finding.message[:300] for finding in ours.findings if finding.severity == "error"),
                 flush=True,
             )
-    print(f"{same} of {len(tasks)} get the same verdict; {ran} of them build and run")
-    raise SystemExit(same != len(tasks))
+    print(
+        f"{len(agreements)} of {len(paths)} files build, and {sum(agreements)} of those get the same verdict"
+    )
+    raise SystemExit(not all(agreements))
 
 
 if __name__ == "__main__":
