@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import os
 import subprocess
@@ -8,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 from hypothesis import settings
+from stock_builds import StockBuilds
 
 from harness import device
 from harness.build.toolchain import find_toolchain
@@ -52,6 +54,14 @@ def pytest_addoption(parser):
     parser.addoption(
         "--seeds", type=int, default=1, help="how many seeds each entry of the gallery is judged with"
     )
+
+
+def needs_stock(item):
+    return item.path.name == "test_differential.py"
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=needs_stock)
 
 
 def pytest_runtest_setup(item):
@@ -112,6 +122,15 @@ def stored(author="ann", problem="p", speedup=2.0, status="pass", source="1", mi
 
 def codes(result):
     return [finding.code for finding in result.findings]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def stock(request, tmp_path_factory):
+    if not any(map(needs_stock, request.session.items)):
+        yield None
+        return
+    with contextlib.closing(StockBuilds(tmp_path_factory.mktemp("stock"), find_toolchain())) as builds:
+        yield builds
 
 
 @pytest.fixture(scope="session")
