@@ -19,7 +19,7 @@ from harness.judge import judge
 from harness.options import Options
 from harness.policy import Policy
 from harness.problem import load_problem
-from harness.result import Result
+from harness.result import SOLUTION_FAILURES, Result
 from harness.solution import load_solution
 from harness.workshop import Workshop
 
@@ -76,16 +76,19 @@ def main() -> None:
                 judge(each, problem, solution, policy, Options(seed=arguments.seed))
                 for each in (workshop, Stocked(workshop, libraries))
             )
-            agreements.append(verdict(ours) == verdict(theirs))
+            if {ours.status, theirs.status} & {"pass", *SOLUTION_FAILURES}:
+                agreements.append(verdict(ours) == verdict(theirs))
             print(
                 f"{path}: {verdict(ours)} by {ours.build.path} / {verdict(theirs)} by {theirs.build.path}",
-                *(finding.message[:300] for finding in ours.findings if finding.severity == "error"),
+                *(
+                    finding.message[:300]
+                    for finding in ours.findings
+                    if finding.severity == "error" or ours.status == "not_run"
+                ),
                 flush=True,
             )
-    print(
-        f"{len(agreements)} of {len(paths)} files build, and {sum(agreements)} of those get the same verdict"
-    )
-    raise SystemExit(not all(agreements))
+    print(f"{len(agreements)} of {len(paths)} files build and run, {sum(agreements)} with the same verdict")
+    raise SystemExit(not (agreements and all(agreements)))
 
 
 if __name__ == "__main__":

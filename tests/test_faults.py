@@ -10,6 +10,7 @@ from conftest import DOUBLING, codes, solution_source
 from harness.checks.bench import Bench
 from harness.options import Options
 from harness.policy import Limits, Policy
+from harness.worker.memory_file import sealed_file
 
 FORK_MANY = (
     "import os, time\nfor _ in range(12):\n    if not os.fork():\n        time.sleep(60)\ntime.sleep(60)"
@@ -158,3 +159,12 @@ def test_a_worker_that_is_slow_around_its_calls_is_not_called_a_liar(verdict):
     watch.flush = lambda: time.sleep(0.05)
     """
     assert verdict(solution_source(top=slow_flush)).status == "pass"
+
+
+def test_shared_memory_is_sealed_even_where_python_lacks_memfd(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    with open(sealed_file(64), "r+b") as file:
+        assert file.read() == bytes(64)
+        for size in (0, 128):
+            with pytest.raises(PermissionError):
+                file.truncate(size)

@@ -1,9 +1,7 @@
 """Memory that the judge owns and one worker maps, and the tensors laid out in it."""
 
 import ctypes
-import fcntl
 import mmap
-import os
 import weakref
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -11,6 +9,7 @@ from types import SimpleNamespace
 import torch
 
 from harness.cuda import driver, memory
+from harness.worker.memory_file import sealed_file
 
 # torch's own allocator aligns to this, and kernels count on it.
 ALIGNMENT = 512
@@ -71,7 +70,7 @@ class Buffer:
         """The buffer, and a descriptor for a worker to map it by, which the caller closes."""
         size = max(size, mmap.PAGESIZE)
         if device.type == "cpu":
-            descriptor = _sealed_file(size)
+            descriptor = sealed_file(size)
         else:
             try:
                 descriptor, size = memory.allocate(size, device.index)
@@ -116,11 +115,3 @@ class _Owner(SimpleNamespace):
 def _unmap(address: int, size: int, device: torch.device) -> None:
     torch.cuda.synchronize(device)
     memory.unmap(address, size)
-
-
-def _sealed_file(size: int) -> int:
-    """Sealed, since a worker that shrank it would kill the judge with SIGBUS."""
-    descriptor = os.memfd_create("kernel-harness", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-    os.ftruncate(descriptor, size)
-    fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
-    return descriptor
