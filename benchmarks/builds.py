@@ -133,10 +133,11 @@ def main() -> None:
     ]
     named = [Row(path, True) for path in arguments.each]
     with tempfile.TemporaryDirectory() as empty, ThreadPoolExecutor(arguments.jobs) as pool:
-        # No build is cached, and the slim headers are ready, as they are after a toolchain's first build.
+        # No timed build is cached, and the slim headers are ready, as after a toolchain's first build.
         (cache_root() / "kits").mkdir(parents=True, exist_ok=True)
         Path(empty, "kits").symlink_to(cache_root() / "kits")
-        os.environ["KERNEL_HARNESS_CACHE"] = empty
+        if any(row.timed for row in rows + named):
+            os.environ["KERNEL_HARNESS_CACHE"] = empty
         with Workshop() as workshop:
             workshop.builds.kit(print)
             list(pool.map(lambda row: run_ours(row, workshop), rows + named))
