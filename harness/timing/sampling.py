@@ -54,14 +54,17 @@ class Sampler:
                 for kept, answer in zip(replies, answers, strict=True):
                     kept.append(dataclasses.replace(answer, entries={}))
                 count = len(replies[0])
-                done = count >= policy.max_rounds or (
-                    count >= policy.min_rounds and (time.monotonic() > deadline or self._is_tight(replies))
+                done = (
+                    bool(empty)
+                    or count >= policy.max_rounds
+                    or (
+                        count >= policy.min_rounds
+                        and (time.monotonic() > deadline or self._is_tight(replies))
+                    )
                 )
                 if done or count <= _COMPARED_ROUNDS or self._random.random() < _COMPARED_SHARE:
                     self._require(trial)
-                if done and (doubt := honesty.doubt(replies[0], replies[1], empty, self._rehearsals)):
-                    if len(empty) >= honesty.ROUNDS_TO_BE_SURE:
-                        raise doubt
+                if done and not honesty.is_settled(replies[0], replies[1], empty, self._rehearsals):
                     empty.append(self._empty_call(trial))
                     done = False
         return replies
