@@ -36,6 +36,10 @@ class StockBuilds:
                 stderr=subprocess.STDOUT,
             )
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def _finished(self, name):
         assert self._process.wait() == 0, (self._folder / "log").read_text()
         return (self._folder / name).read_bytes()

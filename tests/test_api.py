@@ -31,17 +31,20 @@ def test_each_thread_gets_its_own_answer_and_the_callers_seed_is_kept(evaluator)
     assert torch.equal(before, torch.get_rng_state())
 
 
-def test_the_references_worker_is_reused_and_forgets_its_last_seed(evaluator):
+def test_the_references_worker_is_reused_and_forgets_its_last_seed(evaluator, stock):
     problem = DOUBLING.replace("return x * 2", "return x * offset").replace(
         "size = 64", "size = 64\noffset = torch.rand(1) + 1"
     )
     workers = []
     for seed in range(4):
         assert evaluator.evaluate(problem, solution_source("return offset * x"), seed=seed).status == "pass"
+        # The stock builds' compilers come and go too, and must not pass for a worker.
+        ours = [child for child in psutil.Process().children() if not (stock and child.pid == stock.pid)]
         workers.append(
             {
                 process.pid
-                for process in psutil.Process().children(recursive=True)
+                for child in ours
+                for process in (child, *child.children(recursive=True))
                 if process.status() == "sleeping"
             }
         )
@@ -65,7 +68,7 @@ def test_reward(result, reward):
 
 
 def test_assert_correct():
-    options = {"device": "cpu", "policy": BRIEF}
+    options = {"device": "cpu", "policy": BRIEF, "seed": 1}
     assert assert_correct(DOUBLING, RIGHT, **options).status == "pass"
     with pytest.raises(AssertionError, match="All 64 elements are wrong"):
         assert_correct(DOUBLING, solution_source("return x"), **options)
