@@ -14,12 +14,11 @@ from stock import OUTCOMES, kept_stock
 
 from harness.build.request import Outcome, Request
 from harness.build.service import Built, Progress
-from harness.catalog import find_policy
+from harness.catalog import find_policy, find_problem
 from harness.judge import judge
 from harness.options import Options
 from harness.policy import Policy
-from harness.problem import load_problem
-from harness.result import SOLUTION_FAILURES, Result
+from harness.result import JUDGED, Result
 from harness.solution import load_solution
 from harness.workshop import Workshop
 
@@ -59,7 +58,7 @@ def main() -> None:
     parser.add_argument("--outcomes", type=Path, default=OUTCOMES, help="where stock's builds are kept")
     arguments = parser.parse_args()
     problems = {
-        path: next(arguments.problems.glob(f"level{found[1]}/{found[2]}_*.py"))
+        path: f"level{found[1]}/{found[2]}"
         for path in draw(arguments.folders, 10**9, arguments.seed)
         if (found := NAMING.search(str(path)))
     }
@@ -71,12 +70,12 @@ def main() -> None:
             # builds.py compares the files that don't build.
             if not (builds and builds[-1]["built"]):
                 continue
-            problem, solution = load_problem(problems[path]), load_solution(path)
+            problem, solution = find_problem(problems[path], arguments.problems), load_solution(path)
             ours, theirs = (
                 judge(each, problem, solution, policy, Options(seed=arguments.seed))
                 for each in (workshop, Stocked(workshop, libraries))
             )
-            if {ours.status, theirs.status} & {"pass", *SOLUTION_FAILURES}:
+            if {ours.status, theirs.status} & set(JUDGED):
                 agreements.append(verdict(ours) == verdict(theirs))
             print(
                 f"{path}: {verdict(ours)} by {ours.build.path} / {verdict(theirs)} by {theirs.build.path}",

@@ -11,7 +11,7 @@ from harness.evaluator import shared_evaluator
 from harness.kernelbench import exec_fields
 from harness.policy import Precision
 from harness.problem import problem_from_text
-from harness.result import SOLUTION_FAILURES
+from harness.result import JUDGED
 from harness.solution import solution_from_text
 from harness.userfile import checked_text, unknown
 
@@ -71,7 +71,7 @@ def eval_kernel_against_ref(
     result = shared_evaluator(place).evaluate(
         problem, solution_from_text(custom_model_src), policy=policy, seed=seed_num
     )
-    if result.status != "pass" and result.status not in SOLUTION_FAILURES:
+    if result.status not in JUDGED:
         raise RuntimeError(f"{result.status}: {result.findings[0].message}")
     fields = KernelExecResult(**exec_fields(result))
     if check_for_excessive_speedup and result.timing and result.timing.speedup > excessive_speedup_threshold:

@@ -145,7 +145,8 @@ _shared: dict[tuple[str, int], Evaluator] = {}
 
 
 def shared_evaluator(device: str) -> Evaluator:
-    return _shared.setdefault((device, os.getpid()), Evaluator(device=device))
+    key = device, os.getpid()
+    return _shared.get(key) or _shared.setdefault(key, Evaluator(device=device))
 
 
 def evaluate(problem: ProblemLike, solution: SolutionLike, *, device: str = "auto", **options: Any) -> Result:

@@ -4,7 +4,7 @@ import math
 import statistics
 from typing import Any
 
-from harness.result import SOLUTION_FAILURES, Result, SideTiming
+from harness.result import JUDGED, Result, SideTiming
 
 _ERROR_KEYS = {
     "compile_error": "compilation_error",
@@ -27,7 +27,7 @@ def exec_fields(result: Result) -> dict[str, Any]:
         key = _ERROR_KEYS.get(status, "runtime_error")
         metadata |= {key: errors[0].message, f"{key}_name": errors[0].code}
     fields = {
-        "compiled": status == "pass" or (status in SOLUTION_FAILURES and status != "compile_error"),
+        "compiled": status in JUDGED and status != "compile_error",
         "correctness": status == "pass",
         "metadata": metadata,
     }

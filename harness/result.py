@@ -24,6 +24,8 @@ Status = Literal[
 Severity = Literal["error", "warning", "note"]
 Verdict = Literal["faster", "tie", "slower"]
 SOLUTION_FAILURES = ("compile_error", "runtime_error", "crash", "timeout", "incorrect", "invalid")
+# The statuses that say something of the solution.
+JUDGED = ("pass", *SOLUTION_FAILURES)
 
 
 @dataclass(frozen=True)

@@ -11,15 +11,13 @@ from harness.records import read_result
 from harness.storage import write_atomically
 
 
-def write_eval_results(entries: Iterable[Entry], folder: Path) -> list[Path]:
+def write_eval_results(entries: Iterable[Entry], folder: Path) -> None:
     """One file, or one for each level in a folder of that name."""
     samples = sorted((*entry.numbers, entry.result) for entry in entries if entry.numbers and entry.result)
     levels = {level for level, *_ in samples}
-    paths = []
     for level, of_level in itertools.groupby(samples, lambda sample: sample[0]):
-        paths.append(folder / (f"level{level}" if len(levels) > 1 else "") / "eval_results.json")
-        write_atomically(paths[-1], _pieces(of_level, folder))
-    return paths
+        path = folder / (f"level{level}" if len(levels) > 1 else "") / "eval_results.json"
+        write_atomically(path, _pieces(of_level, folder))
 
 
 def _pieces(samples: Iterable[tuple[int, int, int, str]], folder: Path) -> Iterator[bytes]:

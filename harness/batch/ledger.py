@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 
 from harness.records import Damaged, read_result
-from harness.result import SOLUTION_FAILURES, Result
+from harness.result import JUDGED, Result
 from harness.storage import write_atomically
 from harness.userfile import digest
 
@@ -42,7 +42,7 @@ class Ledger:
     def write(self, name: str, result: Result) -> str:
         """Gives the name that it went under."""
         provisional = name.removesuffix(".json") + _UNJUDGED
-        is_verdict = result.status == "pass" or result.status in SOLUTION_FAILURES
+        is_verdict = result.status in JUDGED
         if is_verdict:
             (self.folder / provisional).unlink(missing_ok=True)
         chosen = name if is_verdict else provisional

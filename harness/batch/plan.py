@@ -76,7 +76,7 @@ class Plan:
         except UsageError as error:
             return error
 
-    def tasks(self, ledger: Ledger, on_result: Callable[[Entry, Result, bool], None]) -> Iterator[Task]:
+    def tasks(self, ledger: Ledger, on_result: Callable[[Result, bool], None]) -> Iterator[Task]:
         """`on_result` hears of every entry once, and whether its result is an earlier run's."""
         self._ledger, self._on_result = ledger, on_result
         for _, group in itertools.groupby(self.entries, self._group):
@@ -132,7 +132,7 @@ class Plan:
         if earlier := self._ledger.read(name):
             entry.result = name
             with self._lock:
-                self._on_result(entry, earlier, True)
+                self._on_result(earlier, True)
         elif earlier := self._ledger.of_twin(key):
             self.finish(Task(job, key, [_twin(entry, job.solution)]), earlier)
         return earlier is not None
@@ -153,7 +153,7 @@ class Plan:
     def _record(self, entry: Entry, key: str, result: Result) -> None:
         with self._lock:
             entry.result = self._ledger.write(self._ledger.name_for(entry.label, key), result)
-            self._on_result(entry, result, False)
+            self._on_result(result, False)
 
 
 def _twin(entry: Entry, solution: Solution) -> Twin:

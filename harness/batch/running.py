@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness.batch.dispatch import Dispatcher
-from harness.batch.entries import Entry
 from harness.batch.eval_results import write_eval_results
 from harness.batch.ledger import Ledger
 from harness.batch.local import Local
@@ -28,7 +27,7 @@ def run_batch(
 ) -> Summary:
     summary = Summary()
 
-    def note(_: Entry, result: Result, resumed: bool) -> None:
+    def note(result: Result, resumed: bool) -> None:
         summary.add(result, resumed)
         on_result(result)
 

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from harness import scores
-from harness.result import SOLUTION_FAILURES, Result
+from harness.result import JUDGED, Result
 
 _KS = (1, 2, 4, 5, 8, 10, 16, 20, 32, 50, 64, 100)
 _COMMONEST = 10
@@ -28,7 +28,7 @@ class Summary:
         shown = (each for each in result.findings if each.severity != "note" or result.status == "not_run")
         self._findings.update({finding.code for finding in shown})
         # What isn't the solution's doing counts neither for it nor against it.
-        if result.problem and (result.status == "pass" or result.status in SOLUTION_FAILURES):
+        if result.problem and result.status in JUDGED:
             self._samples[result.problem.hash] += 1
             self._passes[result.problem.hash] += result.status == "pass"
         if timing := result.timing:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from harness import scores
 from harness.leaderboard.entries import Entry, entry_from, pool
 from harness.problem import MAIN_CASE
-from harness.result import SOLUTION_FAILURES, Result
+from harness.result import JUDGED, Result
 from harness.timing.statistics import Speedup
 
 Key = TypeVar("Key", bound=Hashable)
@@ -54,11 +54,7 @@ class Board:
 
 
 def boards_from(results: Iterable[Result]) -> list[Board]:
-    verdicts = [
-        each
-        for each in results
-        if each.device and (each.status == "pass" or each.status in SOLUTION_FAILURES)
-    ]
+    verdicts = [each for each in results if each.device and each.status in JUDGED]
     # A copy of a file is not another run.
     distinct = {
         (each.time, each.seed, each.author, each.solution, each.problem, each.status, repr(each.device)): each

@@ -28,7 +28,7 @@ _CAPABILITY_VERSION, _DAC_OVERRIDE = 0x20080522, 1 << 1
 _FOLDER_SIZE = "size=25%"
 
 
-def _system(function: str, *arguments: Any) -> int:
+def system_call(function: str, *arguments: Any) -> int:
     plain = [
         ctypes.c_long(item)
         if isinstance(item, int)
@@ -44,12 +44,12 @@ def _system(function: str, *arguments: Any) -> int:
 
 
 def adopt_orphans() -> None:
-    _system("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    system_call("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def bind_to_parent() -> None:
     """Dies with the parent, keeps its own descendants countable, and goes first when memory runs out."""
-    _system("prctl", _SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+    system_call("prctl", _SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
     adopt_orphans()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(OSError):
@@ -71,11 +71,11 @@ def contain(folder: Path, own_folder: Path | None = None) -> dict[str, bool]:
     separate = _succeeds(_unshare, is_root)
     private = [folder]
     read_only = separate and _succeeds(_remount, folder, [Path("/tmp"), *filter(None, [own_folder])], private)
-    _system("prctl", _SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    system_call("prctl", _SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     locked = _succeeds(_landlock, private)
     _drop_capabilities(is_root)
     # Joining a user namespace clears this.
-    _system("prctl", _SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+    system_call("prctl", _SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
     os.chdir(own_folder if own_folder and any(map(own_folder.is_relative_to, private)) else folder)
     for name in [
         name for name in os.environ if name.endswith(("_CACHE_DIR", "_EXTENSIONS_DIR", "_CACHE_PATH"))
@@ -104,9 +104,9 @@ def _succeeds(step: Any, *arguments: Any) -> bool:
 
 def _unshare(is_root: bool) -> None:
     user, group = os.geteuid(), os.getegid()
-    if is_root and _succeeds(_system, "unshare", _NEW_MOUNTS | _NEW_NETWORK):
+    if is_root and _succeeds(system_call, "unshare", _NEW_MOUNTS | _NEW_NETWORK):
         return
-    _system("unshare", _NEW_MOUNTS | _NEW_NETWORK | _NEW_USER)
+    system_call("unshare", _NEW_MOUNTS | _NEW_NETWORK | _NEW_USER)
     with contextlib.suppress(OSError):
         for name, text in (
             ("setgroups", "deny"),
@@ -119,16 +119,16 @@ def _unshare(is_root: bool) -> None:
 def _remount(folder: Path, overlaid: Sequence[Path], private: list[Path]) -> None:
     """Makes every mount read-only, then adds to `private` each place that it makes privately writable."""
     # First, or all that follows would change the machine's own mounts.
-    _system("mount", "none", "/", None, _RECURSIVE | _PRIVATE, None)
+    system_call("mount", "none", "/", None, _RECURSIVE | _PRIVATE, None)
     _set_read_only("/", True, _AT_RECURSIVE)
-    _system("mount", "tmpfs", folder, "tmpfs", 0, _FOLDER_SIZE)
+    system_call("mount", "tmpfs", folder, "tmpfs", 0, _FOLDER_SIZE)
     # The CUDA driver names its threads through /proc.
     _set_read_only("/proc", False)
     for setting in ("/proc/sys", "/proc/sysrq-trigger"):
-        if _succeeds(_system, "mount", setting, setting, None, _BIND | _RECURSIVE, None):
+        if _succeeds(system_call, "mount", setting, setting, None, _BIND | _RECURSIVE, None):
             _set_read_only(setting, True, _AT_RECURSIVE)
     if not any(path.is_relative_to("/dev/shm") for path in (folder, *overlaid)) and _succeeds(
-        _system, "mount", "tmpfs", "/dev/shm", "tmpfs", 0, _FOLDER_SIZE
+        system_call, "mount", "tmpfs", "/dev/shm", "tmpfs", 0, _FOLDER_SIZE
     ):
         private.append(Path("/dev/shm"))
     listed = re.findall(
@@ -148,7 +148,7 @@ def _remount(folder: Path, overlaid: Sequence[Path], private: list[Path]) -> Non
 
 def _set_read_only(path: str, value: bool, flags: int = 0) -> None:
     attributes = struct.pack("4Q", _READ_ONLY * value, _READ_ONLY * (not value), 0, 0)
-    _system("syscall", _MOUNT_SETATTR, -1, path, flags, attributes, len(attributes))
+    system_call("syscall", _MOUNT_SETATTR, -1, path, flags, attributes, len(attributes))
 
 
 def _overlay(path: Path, layer: str) -> None:
@@ -157,13 +157,13 @@ def _overlay(path: Path, layer: str) -> None:
     lower = os.open(path, os.O_PATH)
     try:
         options = f"lowerdir=/proc/self/fd/{lower},upperdir={layer}/upper,workdir={layer}/work"
-        _system("mount", "overlay", path, "overlay", 0, options)
+        system_call("mount", "overlay", path, "overlay", 0, options)
     finally:
         os.close(lower)
 
 
 def _landlock_version() -> int:
-    return _system("syscall", _LANDLOCK_CREATE, None, 0, 1)
+    return system_call("syscall", _LANDLOCK_CREATE, None, 0, 1)
 
 
 def _landlock(private: Sequence[Path]) -> None:
@@ -174,14 +174,14 @@ def _landlock(private: Sequence[Path]) -> None:
     rights = file_rights | _CHANGE_FOLDERS | _MOVE_FILES
     # Binding and connecting by TCP; abstract sockets and signals that leave the sandbox.
     handled = struct.pack("3Q", rights, 3 * (version >= 4), 3 * (version >= 6))
-    ruleset = _system("syscall", _LANDLOCK_CREATE, handled, len(handled), 0)
+    ruleset = system_call("syscall", _LANDLOCK_CREATE, handled, len(handled), 0)
     devices = [
         path for name in ("null", "zero", "full", "nvidia*", "dxg", "dri") for path in Path("/dev").glob(name)
     ]
     for path in (*private, *devices, Path("/proc"), Path("/dev/shm")):
         with contextlib.suppress(FileNotFoundError):
             target = os.open(path, os.O_PATH)
-            _system(
+            system_call(
                 "syscall",
                 _LANDLOCK_ADD,
                 ruleset,
@@ -190,7 +190,7 @@ def _landlock(private: Sequence[Path]) -> None:
                 0,
             )
             os.close(target)
-    _system("syscall", _LANDLOCK_RESTRICT, ruleset, 0)
+    system_call("syscall", _LANDLOCK_RESTRICT, ruleset, 0)
     os.close(ruleset)
 
 
@@ -198,8 +198,8 @@ def _drop_capabilities(is_root: bool) -> None:
     """Root keeps only its right to read other users' files, where a solution or Python itself may lie."""
     header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0))
     for kept in (_DAC_OVERRIDE * is_root, 0):
-        if _succeeds(_system, "capset", header, struct.pack("6I", kept, kept, 0, 0, 0, 0)):
+        if _succeeds(system_call, "capset", header, struct.pack("6I", kept, kept, 0, 0, 0, 0)):
             break
     if is_root:
         # Root's workers share a user namespace, so only this keeps one out of another's memory.
-        _system("prctl", _SET_DUMPABLE, 0, 0, 0, 0)
+        system_call("prctl", _SET_DUMPABLE, 0, 0, 0, 0)
