@@ -102,6 +102,9 @@ def report(rows: list[Row], named: list[Row]) -> None:
     unlike = [row.path for row in built if not row.same_code]
     print(f"same machine code: {len(built) - len(unlike)} of {len(built)}", *unlike, sep="\n  ")
     for row in named:
+        if not row.ours:
+            print(f"{row.path.name}: reaches no build")
+            continue
         stock, ours = row.seconds
         code = (
             f"same machine code: {row.same_code}"
