@@ -4,7 +4,6 @@ The baseline runs each file uncontained, so use folders that you trust, or a dis
 """
 
 import argparse
-import os
 import statistics
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -14,14 +13,13 @@ from typing import Any
 
 from corpus import draw
 from machine_code import kernels_in
-from stock import OUTCOMES, kept_stock
+from stock import OUTCOMES, kept_stock, use_empty_cache
 
 from harness.build.request import Request
 from harness.build.service import Built, Progress
 from harness.compiling import compile_solution
 from harness.policy import Policy
 from harness.solution import load_solution
-from harness.storage import cache_root
 from harness.workshop import Workshop
 
 
@@ -136,11 +134,8 @@ def main() -> None:
     ]
     named = [Row(path, True) for path in arguments.each]
     with tempfile.TemporaryDirectory() as empty, ThreadPoolExecutor(arguments.jobs) as pool:
-        # No timed build is cached, and the slim headers are ready, as after a toolchain's first build.
-        (cache_root() / "kits").mkdir(parents=True, exist_ok=True)
-        Path(empty, "kits").symlink_to(cache_root() / "kits")
         if any(row.timed for row in rows + named):
-            os.environ["KERNEL_HARNESS_CACHE"] = empty
+            use_empty_cache(Path(empty))
         with Workshop() as workshop:
             workshop.builds.kit(print)
             list(pool.map(lambda row: run_ours(row, workshop), rows + named))

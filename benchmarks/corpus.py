@@ -1,9 +1,18 @@
 """Draws solution files at random from folders."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
+
+_NAMING = re.compile(r"level_([123])[_/]problem_(\d+)")
+
+
+def problem_name(solution: Path) -> str | None:
+    """Such as level2/33, for a file of levels 1 to 3 that is named as KernelBench names them."""
+    found = _NAMING.search(str(solution))
+    return f"level{found[1]}/{found[2]}" if found else None
 
 
 def content_hash(path: Path) -> str:

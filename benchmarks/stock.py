@@ -16,33 +16,45 @@ from harness.storage import cache_root
 OUTCOMES = cache_root() / "stock-outcomes"
 
 
+def use_empty_cache(folder: Path) -> None:
+    """From now on no build is cached, and the slim headers are kept, as after a toolchain's first build."""
+    (cache_root() / "kits").mkdir(parents=True, exist_ok=True)
+    (folder / "kits").symlink_to(cache_root() / "kits")
+    os.environ["KERNEL_HARNESS_CACHE"] = str(folder)
+
+
+def run_baseline(script: str, arguments: list[Path], toolchain: Toolchain, folder: str) -> Any:
+    """Runs a script beside this one. It writes JSON to the path in its first argument, unless it crashes."""
+    report = Path(folder, "report.json")
+    variables = {
+        **toolchain.environment(),
+        **toolchain.search_paths(toolchain.builds_cuda),
+        "TORCH_EXTENSIONS_DIR": folder,
+    }
+    paths = (Path(__file__).with_name(script), report, *arguments)
+    command = [sys.executable, *(str(path.absolute()) for path in paths)]
+    subprocess.run(command, cwd=folder, env={**os.environ, **variables}, capture_output=True)
+    return json.loads(report.read_text()) if report.exists() else None
+
+
 def build_with_stock(solution: Path, toolchain: Toolchain) -> tuple[dict[str, Any], list[bytes]]:
     """What stock_process.py reports, and the libraries that it built."""
     with tempfile.TemporaryDirectory() as folder:
-        report = Path(folder, "report.json")
-        variables = {
-            **toolchain.environment(),
-            **toolchain.search_paths(toolchain.builds_cuda),
-            "TORCH_EXTENSIONS_DIR": folder,
-        }
-        command = [
-            sys.executable,
-            str(Path(__file__).with_name("stock_process.py")),
-            str(solution.absolute()),
-            str(report),
-        ]
-        subprocess.run(command, cwd=folder, env={**os.environ, **variables}, capture_output=True)
-        outcome = (
-            json.loads(report.read_text()) if report.exists() else {"builds": [], "stopped_by": "a crash"}
-        )
+        outcome = run_baseline("stock_process.py", [solution], toolchain, folder)
+        outcome = outcome or {"builds": [], "stopped_by": "a crash"}
         return outcome, [path.read_bytes() for path in sorted(Path(folder).rglob("*.so"))]
+
+
+def kept_report(solution: Path, toolchain: Toolchain, outcomes: Path) -> Path:
+    """Its libraries lie beside it."""
+    return outcomes / f"torch-{toolchain.torch_version}" / f"{content_hash(solution)}.json"
 
 
 def kept_stock(
     solution: Path, toolchain: Toolchain, outcomes: Path, afresh: bool = False
 ) -> tuple[list[dict[str, Any]], list[bytes]]:
     """Its builds and libraries, kept by content hash since each takes minutes."""
-    report = outcomes / f"torch-{toolchain.torch_version}" / f"{content_hash(solution)}.json"
+    report = kept_report(solution, toolchain, outcomes)
     if afresh or not report.exists():
         outcome, libraries = build_with_stock(solution, toolchain)
         report.parent.mkdir(parents=True, exist_ok=True)

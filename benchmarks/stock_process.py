@@ -1,6 +1,6 @@
 """The baseline: one solution file built by torch's own `load_inline`, in this fresh process.
 
-Usage: stock_process.py SOLUTION REPORT. It imports nothing of the harness.
+Usage: stock_process.py REPORT SOLUTION. It imports nothing of the harness.
 """
 
 import json
@@ -30,7 +30,7 @@ def recorded(build: Callable[..., Any], builds: list[dict[str, Any]]) -> Callabl
     return call
 
 
-def main(solution: str, report: str) -> None:
+def main(report: str, solution: str) -> None:
     builds: list[dict[str, Any]] = []
     for name in ("load", "load_inline"):
         setattr(cpp_extension, name, recorded(getattr(cpp_extension, name), builds))

@@ -9,18 +9,23 @@ from harness import Evaluator, catalog
 from harness.problem import load_problem
 
 
-def load_all(paths: dict[str, Path]) -> Counter[str]:
-    """On tensors that take no memory."""
+def meta_inputs(problem: Path) -> list[object]:
+    """Loads the problem, and draws its inputs as tensors that take no memory."""
     import torch
 
     from harness.worker.loading import load_reference
 
+    with torch.device("meta"):
+        names = vars(load_reference(load_problem(problem), {}))
+        names["get_init_inputs"](), names["Model"]
+        return list(names["get_inputs"]())
+
+
+def load_all(paths: dict[str, Path]) -> Counter[str]:
     outcomes: Counter[str] = Counter()
     for name, path in paths.items():
         try:
-            with torch.device("meta"):
-                names = vars(load_reference(load_problem(path), {}))
-                names["get_inputs"](), names["get_init_inputs"](), names["Model"]
+            meta_inputs(path)
         except Exception as error:
             print(f"{name}: {error!r:.200}")
             outcomes["failed"] += 1

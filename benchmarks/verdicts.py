@@ -5,11 +5,10 @@ The baseline runs each file uncontained, so use folders that you trust, or a dis
 """
 
 import argparse
-import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from corpus import draw
+from corpus import draw, problem_name
 from stock import OUTCOMES, kept_stock
 
 from harness.build.request import Outcome, Request
@@ -21,8 +20,6 @@ from harness.policy import Policy
 from harness.result import JUDGED, Result
 from harness.solution import load_solution
 from harness.workshop import Workshop
-
-NAMING = re.compile(r"level_(\d)[_/]problem_(\d+)")
 
 
 class Stocked(Workshop):
@@ -58,9 +55,7 @@ def main() -> None:
     parser.add_argument("--outcomes", type=Path, default=OUTCOMES, help="where stock's builds are kept")
     arguments = parser.parse_args()
     problems = {
-        path: f"level{found[1]}/{found[2]}"
-        for path in draw(arguments.folders, 10**9, arguments.seed)
-        if (found := NAMING.search(str(path)))
+        path: name for path in draw(arguments.folders, 10**9, arguments.seed) if (name := problem_name(path))
     }
     paths, policy = list(problems)[: arguments.count], find_policy(arguments.policy)
     agreements = []

@@ -1,187 +1,167 @@
-// Batch normalisation of a [rows, channels] matrix, in two steps: coefficients, then their use.
+// Batch normalisation in three steps: each block's sums, each channel's Norm, and then the Norms' use.
 #pragma once
 
 #include "kernel_tools.cuh"
 
-// The rows of a [3, channels] tensor: y = (x - centre) * gain + bias.
-enum Coefficient { kCentre, kGain, kBias };
-
-// Sums x - shift and its square over this block's share of the rows. The shift is the middle row,
-// which keeps the squares small however far the values are from zero.
-template <int kWidth>
-__global__ void sum_columns(const float* __restrict__ x, int64_t rows, int channels,
-                            float2* __restrict__ partials) {
-  __shared__ float2 sums[kThreads][kWidth];
-  const int packs = channels / kWidth;
-  const int pack = blockIdx.x * blockDim.x + threadIdx.x;
-  float2 own[kWidth] = {};
-  if (pack < packs) {
-    const auto shift = load<kWidth>(x, rows / 2 * packs + pack);
-#pragma unroll 4
-    for (int64_t row = blockIdx.y * blockDim.y + threadIdx.y; row < rows; row += gridDim.y * blockDim.y) {
-      const auto values = load<kWidth>(x, row * packs + pack);
-      for (int k = 0; k < kWidth; ++k) {
-        const float shifted = values.lane[k] - shift.lane[k];
-        own[k].x += shifted;
-        own[k].y += shifted * shifted;
-      }
-    }
-  }
-  for (int k = 0; k < kWidth; ++k) sums[threadIdx.y * blockDim.x + threadIdx.x][k] = own[k];
-  __syncthreads();
-  if (threadIdx.y >= kWidth || pack >= packs) return;
-  float2 total = {};
-  for (int y = 0; y < blockDim.y; ++y) {
-    total.x += sums[y * blockDim.x + threadIdx.x][threadIdx.y].x;
-    total.y += sums[y * blockDim.x + threadIdx.x][threadIdx.y].y;
-  }
-  partials[int64_t(pack * kWidth + threadIdx.y) * gridDim.y + blockIdx.y] = total;
-}
-
-struct Layer {
-  // Multiplies x before it is normalised. May be null.
-  const float* scale;
-  const float* weight;
-  const float* bias;
-  float* running_mean;
-  float* running_var;
-  int64_t* batches;
-  float momentum;
-  float eps;
+struct Sums {
+  double count, values, squares;
 };
 
-// One warp for each channel. Without partial sums it uses the running statistics.
-__global__ void finish_columns(const float* __restrict__ x, int64_t rows, int channels,
-                               const float2* partials, int parts, Layer layer, float* coefficients) {
+struct alignas(kPackBytes) Norm {
+  float centre, gain, bias;
+  __device__ float operator()(float value) const { return (value - centre) * gain + bias; }
+};
+
+// One thread's sums for kWidth channels. They are taken about its first values, which keeps the squares
+// small enough for floats however far the values are from zero.
+template <int kWidth>
+class Moments {
+ public:
+  __device__ void add(const Pack<kWidth>& values) {
+    if (count_++ == 0) shift_ = values;
+    for (int k = 0; k < kWidth; ++k) {
+      const float shifted = values.lane[k] - shift_.lane[k];
+      values_.lane[k] += shifted;
+      squares_.lane[k] += shifted * shifted;
+    }
+  }
+
+  // Writes the block's part of a [channels, gridDim.y] array. Channels run along x, and rows along y.
+  __device__ void hand_in(int channels, Sums* parts) const {
+    __shared__ Sums of_threads[kThreads][kWidth];
+    for (int k = 0; k < kWidth; ++k) {
+      const double shift = shift_.lane[k], sum = values_.lane[k];
+      of_threads[threadIdx.y * blockDim.x + threadIdx.x][k] = {
+          double(count_), sum + count_ * shift, squares_.lane[k] + shift * (2 * sum + count_ * shift)};
+    }
+    __syncthreads();
+    const int channel = (blockIdx.x * blockDim.x + threadIdx.x) * kWidth + threadIdx.y;
+    if (threadIdx.y >= kWidth || channel >= channels) return;
+    Sums total = {};
+#pragma unroll 1
+    for (int y = 0; y < blockDim.y; ++y) {
+      const Sums& part = of_threads[y * blockDim.x + threadIdx.x][threadIdx.y];
+      total = {total.count + part.count, total.values + part.values, total.squares + part.squares};
+    }
+    parts[int64_t(channel) * gridDim.y + blockIdx.y] = total;
+  }
+
+ private:
+  Pack<kWidth> shift_ = {}, values_ = {}, squares_ = {};
+  int count_ = 0;
+};
+
+template <int kWidth>
+__global__ void sum_columns(const float* __restrict__ x, int64_t rows, int channels,
+                            Sums* __restrict__ parts) {
+  const int packs = channels / kWidth, pack = blockIdx.x * blockDim.x + threadIdx.x;
+  const int step = gridDim.y * blockDim.y;
+  Moments<kWidth> moments;
+  if (pack < packs) {
+#pragma unroll 4
+    for (int64_t row = blockIdx.y * blockDim.y + threadIdx.y; row < rows; row += step) {
+      moments.add(load<kWidth>(x, row * packs + pack));
+    }
+  }
+  moments.hand_in(channels, parts);
+}
+
+// The layer sees (x + offset) * scale. Either may be null.
+struct Layer {
+  const float *offset, *scale, *weight, *bias;
+  float *running_mean, *running_var;
+  int64_t* batches;
+  float momentum, eps;
+};
+
+// One warp for each channel. Without sums it uses the running statistics.
+__global__ void find_norms(const Sums* __restrict__ sums, int parts, int channels, Layer layer, Norm* norms) {
   const int channel = (blockIdx.x * blockDim.x + threadIdx.x) / kWarp;
   if (channel >= channels) return;
-  double sum = 0, squares = 0;
+  Sums all = {};
+#pragma unroll 4
   for (int part = threadIdx.x % kWarp; part < parts; part += kWarp) {
-    sum += partials[int64_t(channel) * parts + part].x;
-    squares += partials[int64_t(channel) * parts + part].y;
+    const Sums one = sums[int64_t(channel) * parts + part];
+    all = {all.count + one.count, all.values + one.values, all.squares + one.squares};
   }
-  sum = warp_sum(sum);
-  squares = warp_sum(squares);
+  all = {warp_sum(all.count), warp_sum(all.values), warp_sum(all.squares)};
   if (threadIdx.x % kWarp != 0) return;
 
-  const double scale = layer.scale ? layer.scale[channel] : 1;
-  double centre = 0, mean = layer.running_mean[channel], variance = layer.running_var[channel];
+  const double offset = layer.offset ? layer.offset[channel] : 0,
+               scale = layer.scale ? layer.scale[channel] : 1;
+  double centre = -offset, mean = layer.running_mean[channel], variance = layer.running_var[channel];
   if (parts > 0) {
-    centre = x[rows / 2 * channels + channel] + sum / rows;
-    const double deviations = scale * scale * (squares - sum * sum / rows);
-    layer.running_mean[channel] = mean + layer.momentum * (scale * centre - mean);
-    layer.running_var[channel] = variance + layer.momentum * (deviations / (rows - 1) - variance);
+    centre = all.values / all.count;
+    const double deviations = scale * scale * (all.squares - all.values * centre);
+    layer.running_mean[channel] = mean + layer.momentum * (scale * (centre + offset) - mean);
+    layer.running_var[channel] = variance + layer.momentum * (deviations / (all.count - 1) - variance);
     if (channel == 0) ++*layer.batches;
     mean = 0;
-    variance = deviations / rows;
+    variance = deviations / all.count;
   }
   const double gain = layer.weight[channel] * rsqrt(variance + layer.eps);
-  coefficients[kCentre * channels + channel] = centre;
-  coefficients[kGain * channels + channel] = gain * scale;
-  coefficients[kBias * channels + channel] = layer.bias[channel] - mean * gain;
+  norms[channel] = {float(centre), float(gain * scale), float(layer.bias[channel] - mean * gain)};
 }
 
-template <int kWidth>
-__device__ Pack<kWidth> normalised(const float* x, const float* coefficients, int64_t pack,
-                                   int packs_in_row) {
-  const int column = pack % packs_in_row;
-  const auto centre = load<kWidth>(coefficients, kCentre * packs_in_row + column);
-  const auto gain = load<kWidth>(coefficients, kGain * packs_in_row + column);
-  const auto bias = load<kWidth>(coefficients, kBias * packs_in_row + column);
-  auto values = load<kWidth>(x, pack);
-  for (int k = 0; k < kWidth; ++k)
-    values.lane[k] = (values.lane[k] - centre.lane[k]) * gain.lane[k] + bias.lane[k];
-  return values;
-}
-
-// Adds a second normalised matrix where `other` isn't null.
-template <int kWidth>
-__global__ void normalise_rows(const float* __restrict__ x, const float* __restrict__ coefficients,
-                               const float* __restrict__ other, const float* __restrict__ other_coefficients,
-                               int64_t packs, int packs_in_row, bool relu, float* __restrict__ out) {
-  const int64_t pack = int64_t(blockIdx.x) * kThreads + threadIdx.x;
-  if (pack >= packs) return;
-  auto values = normalised<kWidth>(x, coefficients, pack, packs_in_row);
-  const auto added =
-      other ? normalised<kWidth>(other, other_coefficients, pack, packs_in_row) : Pack<kWidth>{};
-  for (int k = 0; k < kWidth; ++k) {
-    const float sum = values.lane[k] + added.lane[k];
-    // Written so that a NaN stays one.
-    values.lane[k] = relu && sum < 0 ? 0 : sum;
-  }
-  store(out, pack, values);
-}
-
-inline torch::Tensor column_sums(const torch::Tensor& x) {
-  const int64_t rows = x.size(0), channels = x.size(1);
+inline torch::Tensor empty_sums(const torch::Tensor& like, int64_t rows, int64_t channels, int64_t parts) {
   TORCH_CHECK(rows > 1, "training needs more than one value for each channel");
-  const bool wide = fits_packs(x, channels);
-  const int64_t packs = wide ? channels / 4 : channels;
-  const int across = packs <= kWarp / 2 ? kWarp / 2 : kWarp;
-  const dim3 block(across, kThreads / across);
-  const int64_t columns = divide_up(packs, across);
-  const dim3 grid(columns, std::min(divide_up(rows, block.y), divide_up(kMaxBlocks, columns)));
-  auto partials = torch::empty({channels, int64_t(grid.y), 2}, x.options());
-  const auto kernel = wide ? sum_columns<4> : sum_columns<1>;
-  kernel<<<grid, block, 0, c10::cuda::getCurrentCUDAStream()>>>(x.data_ptr<float>(), rows, channels,
-                                                                static_cast<float2*>(partials.data_ptr()));
-  return partials;
+  return torch::empty({channels, parts, sizeof(Sums) / sizeof(double)}, like.options().dtype(torch::kDouble));
 }
 
-// In training it also updates the running statistics and the count of batches.
-inline torch::Tensor batch_norm_coefficients(const torch::Tensor& x,
-                                             const std::optional<torch::Tensor>& scale,
-                                             const torch::Tensor& weight, const torch::Tensor& bias,
-                                             const torch::Tensor& running_mean,
-                                             const torch::Tensor& running_var, const torch::Tensor& batches,
-                                             bool training, float momentum, float eps) {
+// Of a tensor whose last dimension is the channels.
+inline torch::Tensor column_sums(const torch::Tensor& x) {
   check_floats(x, x, "x");
-  TORCH_CHECK(x.dim() == 2 && x.size(1) > 0, "x must be a matrix of rows by channels");
-  const int64_t rows = x.size(0), channels = x.size(1);
-  for (const auto& tensor : {weight, bias, running_mean, running_var, scale.value_or(weight)}) {
-    check_floats(tensor, x, "each of the layer's tensors");
-    TORCH_CHECK(tensor.numel() == channels, "the layer must have ", channels, " channels");
-  }
-  TORCH_CHECK(batches.device() == x.device(), "the count of batches must be on the inputs' GPU");
+  TORCH_CHECK(x.dim() > 1 && x.numel() > 0, "x must have rows and channels");
   const c10::cuda::CUDAGuard guard(x.device());
-  const auto partials = training ? column_sums(x) : torch::empty({channels, 0}, x.options());
-  auto coefficients = torch::empty({3, channels}, x.options());
-  const Layer layer{scale ? scale->data_ptr<float>() : nullptr,
-                    weight.data_ptr<float>(),
-                    bias.data_ptr<float>(),
-                    running_mean.data_ptr<float>(),
-                    running_var.data_ptr<float>(),
+  const int64_t channels = as_int(x.size(-1)), rows = x.numel() / channels;
+  const bool wide = fits_packs(x, channels);
+  const dim3 block(kWarp / 2, kThreads / (kWarp / 2));
+  const int64_t columns = divide_up(wide ? channels / 4 : channels, block.x);
+  const dim3 grid(columns, std::min(divide_up(rows, block.y), divide_up(kMaxBlocks, columns)));
+  auto sums = empty_sums(x, rows, channels, grid.y);
+  const auto kernel = wide ? sum_columns<4> : sum_columns<1>;
+  kernel<<<grid, block, 0, current_stream()>>>(x.data_ptr<float>(), rows, channels,
+                                               static_cast<Sums*>(sums.data_ptr()));
+  C10_CUDA_KERNEL_LAUNCH_CHECK();
+  return sums;
+}
+
+// Given sums, as in training, it also updates the running statistics and the count of batches.
+inline torch::Tensor channel_norms(const std::optional<torch::Tensor>& sums,
+                                   const std::optional<torch::Tensor>& offset,
+                                   const std::optional<torch::Tensor>& scale, const torch::Tensor& weight,
+                                   const torch::Tensor& bias, const torch::Tensor& running_mean,
+                                   const torch::Tensor& running_var, const torch::Tensor& batches,
+                                   float momentum, float eps) {
+  const int64_t channels = weight.numel();
+  const auto floats = [&](const torch::Tensor& tensor) {
+    check_floats(tensor, weight, "each of the layer's tensors");
+    TORCH_CHECK(tensor.numel() == channels, "the layer must have ", channels, " channels");
+    return tensor.data_ptr<float>();
+  };
+  check_tensor(batches, torch::kLong, weight, "the count of batches");
+  if (sums) check_tensor(*sums, torch::kDouble, weight, "the sums");
+  TORCH_CHECK(!sums || sums->size(0) == channels, "the input must have ", channels, " channels");
+  const Layer layer{offset ? floats(*offset) : nullptr,
+                    scale ? floats(*scale) : nullptr,
+                    floats(weight),
+                    floats(bias),
+                    floats(running_mean),
+                    floats(running_var),
                     batches.data_ptr<int64_t>(),
                     momentum,
                     eps};
-  finish_columns<<<divide_up(channels * kWarp, kThreads), kThreads, 0, c10::cuda::getCurrentCUDAStream()>>>(
-      x.data_ptr<float>(), rows, channels, static_cast<float2*>(partials.data_ptr()), partials.size(1), layer,
-      coefficients.data_ptr<float>());
+  const c10::cuda::CUDAGuard guard(weight.device());
+  auto norms = torch::empty({channels, sizeof(Norm) / sizeof(float)}, weight.options());
+  find_norms<<<divide_up(channels * kWarp, kThreads), kThreads, 0, current_stream()>>>(
+      sums ? static_cast<const Sums*>(sums->data_ptr()) : nullptr, sums ? sums->size(1) : 0, channels, layer,
+      static_cast<Norm*>(norms.data_ptr()));
   C10_CUDA_KERNEL_LAUNCH_CHECK();
-  return coefficients;
+  return norms;
 }
 
-// `other` and its coefficients may be undefined.
-inline torch::Tensor normalise(const torch::Tensor& x, const torch::Tensor& coefficients,
-                               const torch::Tensor& other, const torch::Tensor& other_coefficients,
-                               bool relu) {
-  const auto checked = [&](const torch::Tensor& matrix, const torch::Tensor& its_coefficients) {
-    check_floats(matrix, x, "each matrix");
-    check_floats(its_coefficients, x, "the coefficients");
-    TORCH_CHECK(x.dim() == 2 && matrix.sizes() == x.sizes() && its_coefficients.numel() == 3 * x.size(1),
-                "the matrices and their coefficients must agree in shape");
-    return fits_packs(matrix, x.size(1)) && fits_packs(its_coefficients, x.size(1));
-  };
-  const bool adds = other.defined();
-  const int width = checked(x, coefficients) & (!adds || checked(other, other_coefficients)) ? 4 : 1;
-  const c10::cuda::CUDAGuard guard(x.device());
-  auto out = torch::empty_like(x);
-  if (x.numel() == 0) return out;
-  const auto kernel = width == 4 ? normalise_rows<4> : normalise_rows<1>;
-  kernel<<<divide_up(x.numel() / width, kThreads), kThreads, 0, c10::cuda::getCurrentCUDAStream()>>>(
-      x.data_ptr<float>(), coefficients.data_ptr<float>(), adds ? other.data_ptr<float>() : nullptr,
-      adds ? other_coefficients.data_ptr<float>() : nullptr, x.numel() / width, x.size(1) / width, relu,
-      out.data_ptr<float>());
-  C10_CUDA_KERNEL_LAUNCH_CHECK();
-  return out;
+inline const Norm* checked_norms(const torch::Tensor& norms, const torch::Tensor& like, int64_t channels) {
+  check_floats(norms, like, "the norms");
+  TORCH_CHECK(norms.nbytes() == channels * sizeof(Norm), "there must be norms for ", channels, " channels");
+  return static_cast<const Norm*>(norms.data_ptr());
 }

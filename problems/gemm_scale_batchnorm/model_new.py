@@ -1,4 +1,4 @@
-"""The library's matrix product, with the scale folded into a fused batch norm. Forward only."""
+"""The product on tensor cores, with the bias and the scale folded into the batch norm. Forward only."""
 
 from pathlib import Path
 
@@ -31,10 +31,13 @@ class ModelNew(nn.Module):
         self.bn = nn.BatchNorm1d(out_features, eps, momentum)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        product, bn = self.gemm(x), self.bn
+        x, bn = x.contiguous(), self.bn
+        # In training the norm cancels the batch's mean, so a large one must not use up the split's bits.
+        centre = x.mean(0) if bn.training else x.new_zeros(x.shape[1])
+        weights, offset = kernels.split_weights(self.gemm.weight, self.gemm.bias, centre)
+        product = torch.mm(kernels.split_inputs(x, centre), weights.T, out_dtype=torch.float32)
+        sums = kernels.column_sums(product) if bn.training else None
         scale = self.scale.expand(1, bn.num_features).contiguous()
         state = bn.running_mean, bn.running_var, bn.num_batches_tracked
-        coefficients = kernels.coefficients(
-            product, scale, bn.weight, bn.bias, *state, bn.training, bn.momentum, bn.eps
-        )
-        return kernels.norm(product, coefficients)
+        norms = kernels.channel_norms(sums, offset, scale, bn.weight, bn.bias, *state, bn.momentum, bn.eps)
+        return kernels.normalise_in_place(product, norms)

@@ -18,4 +18,4 @@ kernels = load_inline(
 
 class ModelNew(nn.Module):
     def forward(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        return kernels.pearson(x.contiguous(), y.contiguous(), 1e-8)
+        return kernels.pearson(x, y, 1e-8)

@@ -1,18 +1,145 @@
-// In channels-last order an activation is a [pixels, channels] matrix. cuDNN convolves that order
-// without transposing, and the norms, the sum and the ReLUs take two passes between them.
+// The input has 3 channels and each activation 64, so a convolution of the input costs less to compute
+// twice than to store. One pass takes its statistics, and a second writes it normalised, channels last.
 #include "batch_norm.cuh"
+#include "convolution.cuh"
 
-torch::Tensor norm_relu(torch::Tensor x, torch::Tensor coefficients) {
-  return normalise(x, coefficients, {}, {}, true);
+template <int kSize>
+__global__ void __launch_bounds__(kThreads) sum_convolution(Convolution conv, Sums* __restrict__ parts) {
+  Moments<kOwnChannels> moments;
+  for (int tile = blockIdx.y; tile * kTilePixels < conv.pixels; tile += gridDim.y) {
+    Tile values;
+    convolve<kSize>(conv, tile, tile != blockIdx.y, values);
+    for (int own = 0; own < kOwnPixels; ++own) {
+      if (tile * kTilePixels + threadIdx.y * kOwnPixels + own < conv.pixels) moments.add(values[own]);
+    }
+  }
+  moments.hand_in(conv.out_channels, parts);
 }
 
-torch::Tensor norm_add_relu(torch::Tensor x, torch::Tensor coefficients, torch::Tensor shortcut,
-                            torch::Tensor shortcut_coefficients) {
-  return normalise(x, coefficients, shortcut, shortcut_coefficients, true);
+// The rows of a [pixels, channels] matrix, where the last pack of a row may be short.
+struct Rows {
+  float* first;
+  int channels;
+  bool wide;
+
+  __device__ Pack<kOwnChannels> get(int64_t pixel, int channel) const {
+    const float* place = first + pixel * channels + channel;
+    if (wide) return load<kOwnChannels>(place, 0);
+    Pack<kOwnChannels> values;
+    for (int k = 0; k < kOwnChannels; ++k) values.lane[k] = channel + k < channels ? place[k] : 0;
+    return values;
+  }
+
+  __device__ void put(int64_t pixel, int channel, Pack<kOwnChannels> values) const {
+    float* place = first + pixel * channels + channel;
+    if (wide) return store(place, 0, values);
+    for (int k = 0; k < kOwnChannels; ++k) {
+      if (channel + k < channels) place[k] = values.lane[k];
+    }
+  }
+};
+
+// out = relu(norm(convolution)), or with kAdds, out = relu(norm(convolution) + out_norm(out)).
+template <int kSize, bool kAdds>
+__global__ void __launch_bounds__(kThreads)
+    write_convolution(Convolution conv, const Norm* __restrict__ norms, Rows out,
+                      const Norm* __restrict__ out_norms) {
+  const int channel = blockIdx.x * kTileChannels + threadIdx.x * kOwnChannels;
+  for (int tile = blockIdx.y; tile * kTilePixels < conv.pixels; tile += gridDim.y) {
+    const int first = tile * kTilePixels + threadIdx.y * kOwnPixels;
+    const int owned = channel < conv.out_channels ? conv.pixels - first : 0;
+    Tile values, added = {};
+    convolve<kSize>(conv, tile, tile != blockIdx.y, values);
+    for (int own = 0; own < kOwnPixels; ++own) {
+      if (kAdds && own < owned) added[own] = out.get(first + own, channel);
+    }
+    for (int k = 0; k < kOwnChannels; ++k) {
+      const int lane_channel = min(channel + k, conv.out_channels - 1);
+      const Norm norm = norms[lane_channel], out_norm = kAdds ? out_norms[lane_channel] : Norm{};
+      for (int own = 0; own < kOwnPixels; ++own) {
+        const float sum = norm(values[own].lane[k]) + (kAdds ? out_norm(added[own].lane[k]) : 0);
+        // Written so that a NaN stays one.
+        values[own].lane[k] = sum < 0 ? 0 : sum;
+      }
+    }
+    for (int own = 0; own < kOwnPixels; ++own) {
+      if (own < owned) out.put(first + own, channel, values[own]);
+    }
+  }
+}
+
+Convolution describe(const torch::Tensor& x, const torch::Tensor& weight, int stride, int size) {
+  check_floats(x, x, "x");
+  check_floats(weight, x, "the weight");
+  TORCH_CHECK(x.dim() == 4 && x.numel() > 0 && stride > 0, "x must be a batch of images");
+  TORCH_CHECK(weight.dim() == 4 && weight.size(1) == x.size(1), "x must have the weight's input channels");
+  TORCH_CHECK(weight.size(2) == size && weight.size(3) == size, "the weight must be ", size, " by ", size);
+  const int height = as_int(x.size(2)), width = as_int(x.size(3));
+  const int out_height = divide_up(height, stride), out_width = divide_up(width, stride);
+  return {x.data_ptr<float>(),
+          weight.data_ptr<float>(),
+          as_int(x.size(1)),
+          height,
+          width,
+          stride,
+          as_int(weight.size(0)),
+          out_height,
+          out_width,
+          as_int(x.size(0) * out_height * out_width)};
+}
+
+// Two or three blocks fit on a multiprocessor, so six for each make whole waves.
+dim3 grid_for(const Convolution& conv, const torch::Tensor& like) {
+  int processors = 0;
+  C10_CUDA_CHECK(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, like.get_device()));
+  const int64_t most_blocks = 6 * processors;
+  return dim3(divide_up(conv.out_channels, kTileChannels),
+              std::min(divide_up(conv.pixels, kTilePixels), most_blocks));
+}
+
+torch::Tensor convolution_sums(torch::Tensor x, torch::Tensor weight, int stride) {
+  const bool is_pointwise = weight.size(-1) == 1;
+  const auto conv = describe(x, weight, stride, is_pointwise ? 1 : 3);
+  const c10::cuda::CUDAGuard guard(x.device());
+  const dim3 grid = grid_for(conv, x);
+  auto sums = empty_sums(x, conv.pixels, conv.out_channels, grid.y);
+  const auto kernel = is_pointwise ? sum_convolution<1> : sum_convolution<3>;
+  kernel<<<grid, dim3(kAcross, kDown), 0, current_stream()>>>(conv, static_cast<Sums*>(sums.data_ptr()));
+  C10_CUDA_KERNEL_LAUNCH_CHECK();
+  return sums;
+}
+
+template <int kSize, bool kAdds>
+torch::Tensor start_writing(const Convolution& conv, const torch::Tensor& norms, const torch::Tensor& out,
+                            const Norm* out_norms) {
+  const c10::cuda::CUDAGuard guard(out.device());
+  const Rows rows{out.data_ptr<float>(), conv.out_channels, fits_packs(out, conv.out_channels)};
+  write_convolution<kSize, kAdds><<<grid_for(conv, out), dim3(kAcross, kDown), 0, current_stream()>>>(
+      conv, checked_norms(norms, out, conv.out_channels), rows, out_norms);
+  C10_CUDA_KERNEL_LAUNCH_CHECK();
+  return out;
+}
+
+// A 3x3 convolution, its norm and a ReLU. The result is NHWC.
+torch::Tensor first_layer(torch::Tensor x, torch::Tensor weight, int stride, torch::Tensor norms) {
+  const auto conv = describe(x, weight, stride, 3);
+  auto out = torch::empty({x.size(0), conv.out_height, conv.out_width, conv.out_channels}, x.options());
+  return start_writing<3, false>(conv, norms, out, nullptr);
+}
+
+// Normalises `branch`, which is NHWC, adds a normalised 1x1 convolution and takes the ReLU, all in place.
+torch::Tensor add_shortcut(torch::Tensor x, torch::Tensor weight, int stride, torch::Tensor norms,
+                           torch::Tensor branch, torch::Tensor branch_norms) {
+  const auto conv = describe(x, weight, stride, 1);
+  check_floats(branch, x, "the branch");
+  TORCH_CHECK(branch.numel() == int64_t(conv.pixels) * conv.out_channels, "the branches must agree in shape");
+  return start_writing<1, true>(conv, norms, branch, checked_norms(branch_norms, x, conv.out_channels));
 }
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
-  m.def("coefficients", &batch_norm_coefficients);
-  m.def("norm_relu", &norm_relu);
-  m.def("norm_add_relu", &norm_add_relu);
+  m.def("convolution_sums", &convolution_sums);
+  m.def("column_sums", &column_sums);
+  m.def("channel_norms", &channel_norms);
+  m.def("first_layer", &first_layer);
+  m.def("add_shortcut", &add_shortcut);
 }

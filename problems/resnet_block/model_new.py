@@ -1,5 +1,6 @@
-"""Convolutions in channels-last order, with the norms, the sum and the ReLUs fused. Forward only."""
+"""Only the wide convolution is cuDNN's. The other two are fused with the norms and ReLUs. Forward only."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -11,25 +12,15 @@ kernels = load_inline(
     "resnet_block",
     cpp_sources="",
     cuda_sources=(HERE / "kernels.cu").read_text(),
-    extra_include_paths=[str(HERE / "../common")],
+    extra_include_paths=[str(HERE), str(HERE / "../common")],
     extra_cuda_cflags=["-O3"],
 )
 
 
-def as_rows(x: torch.Tensor) -> torch.Tensor:
-    return x.permute(0, 2, 3, 1).reshape(-1, x.shape[1]).contiguous()
-
-
-def as_images(rows: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
-    batch, channels, height, width = like.shape
-    return rows.view(batch, height, width, channels).permute(0, 3, 1, 2)
-
-
-def with_coefficients(x: torch.Tensor, bn: nn.BatchNorm2d) -> tuple[torch.Tensor, torch.Tensor]:
-    rows, state = as_rows(x), (bn.running_mean, bn.running_var, bn.num_batches_tracked)
-    return rows, kernels.coefficients(
-        rows, None, bn.weight, bn.bias, *state, bn.training, bn.momentum, bn.eps
-    )
+def norms_of(bn: nn.BatchNorm2d, take_sums: Callable[..., torch.Tensor], *source: object) -> torch.Tensor:
+    sums = take_sums(*source) if bn.training else None
+    state = bn.running_mean, bn.running_var, bn.num_batches_tracked
+    return kernels.channel_norms(sums, None, None, bn.weight, bn.bias, *state, bn.momentum, bn.eps)
 
 
 class ModelNew(nn.Module):
@@ -42,12 +33,14 @@ class ModelNew(nn.Module):
         self.downsample = nn.Sequential(
             nn.Conv2d(in_channels, out_channels, 1, stride, bias=False), nn.BatchNorm2d(out_channels)
         )
-        self.to(memory_format=torch.channels_last)
+        self.conv2.to(memory_format=torch.channels_last)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        x = x.contiguous(memory_format=torch.channels_last)
-        first = self.conv1(x)
-        hidden = as_images(kernels.norm_relu(*with_coefficients(first, self.bn1)), first)
-        main = with_coefficients(self.conv2(hidden), self.bn2)
-        shortcut = with_coefficients(self.downsample[0](x), self.downsample[1])
-        return as_images(kernels.norm_add_relu(*main, *shortcut), first)
+        x, stride = x.contiguous(), self.conv1.stride[0]
+        first = x, self.conv1.weight, stride
+        hidden = kernels.first_layer(*first, norms_of(self.bn1, kernels.convolution_sums, *first))
+        branch = self.conv2(hidden.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).contiguous()
+        branch_norms = norms_of(self.bn2, kernels.column_sums, branch)
+        shortcut = x, self.downsample[0].weight, stride
+        norms = norms_of(self.downsample[1], kernels.convolution_sums, *shortcut)
+        return kernels.add_shortcut(*shortcut, norms, branch, branch_norms).permute(0, 3, 1, 2)

@@ -26,6 +26,20 @@ _STANDARD_NAMES = {
 }
 _HEADER_OF = {name: header for header, names in _STANDARD_NAMES.items() for name in names.split()}
 _HALF_WORD = re.compile(r"Half|BFloat16|HALF|REDUCED")
+# The index takes some for names, as in `operator float()`. No header is needed for `float(x)`.
+_KEYWORDS = {
+    "bool",
+    "char",
+    "short",
+    "int",
+    "long",
+    "signed",
+    "unsigned",
+    "float",
+    "double",
+    "void",
+    "volatile",
+}
 
 
 def lean_includes(unit: Unit) -> list[str] | None:
@@ -44,7 +58,7 @@ def lean_includes(unit: Unit) -> list[str] | None:
         name for name in half[""] | half[MACROS] if re.search(r"half|bf|fp16|^_*h", name, re.IGNORECASE)
     }
     needs_half = (half_names - base) & unit.words or any(map(_HALF_WORD.search, unit.words))
-    system = (unit.slim[""] & (unit.called | unit.own_globals)) | (unit.slim[MACROS] & unit.words)
+    system = (unit.slim[""] & (unit.called | unit.own_globals) - _KEYWORDS) | (unit.slim[MACROS] & unit.words)
     if system - base - half_names - skeleton.names()[""] - _slim_macros(unit) - _own_includes_names(unit):
         return None
     return sorted(headers - {""}) + list(skeleton.HALF_HEADERS if needs_half else ())

@@ -1,0 +1,165 @@
+"""The rate of `batch` on solutions never built before, against stock builds and KernelBench's verdicts.
+
+The baselines run each file uncontained, so use folders that you trust, or a disposable machine.
+"""
+
+import argparse
+import functools
+import itertools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from corpus import content_hash, draw, problem_name
+from stock import OUTCOMES, kept_report, kept_stock, run_baseline, use_empty_cache
+from themselves import meta_inputs
+
+from harness import catalog
+from harness.build.toolchain import Toolchain
+from harness.records import read_result
+from harness.result import JUDGED, Result
+from harness.stations.sharing import divide_cores
+from harness.workshop import Workshop
+
+_MOST_INPUT_BYTES = 256_000_000
+_KERNELBENCH_JOBS = 6
+
+
+@dataclass(frozen=True)
+class Pair:
+    problem: Path
+    solution: Path
+
+
+@functools.cache
+def has_small_inputs(problem: Path) -> bool:
+    try:
+        return sum(getattr(each, "nbytes", 0) for each in meta_inputs(problem)) < _MOST_INPUT_BYTES
+    except Exception as error:
+        print(f"{problem} is left out: {error!r:.200}")
+        return False
+
+
+def draw_pairs(sources: list[list[Path]], count: int, seed: int) -> list[Pair]:
+    """From each source in turn."""
+    orders = []
+    for folder, checkout in sources:
+        known = catalog.problem_paths(checkout)
+        named = ((known.get(problem_name(path) or ""), path) for path in draw([folder], sys.maxsize, seed))
+        pairs = (Pair(problem, path) for problem, path in named if problem and has_small_inputs(problem))
+        orders.append(list(itertools.islice(pairs, count)))
+    return [pair for row in itertools.zip_longest(*orders) for pair in row if pair][:count]
+
+
+def run_batch(pairs: list[Pair], policy: str, out: Path, first: int = 0) -> list[tuple[Result, float]]:
+    """Each pair's result, and when it came. The `first` pairs go ahead of the rest."""
+    (out / "problems").mkdir(parents=True)
+    with (out / "entries.jsonl").open("w") as lines:
+        for number, pair in enumerate(pairs):
+            # A batch takes its problems in the order of their names.
+            name = f"{'ab'[number >= first]}_{content_hash(pair.problem)[:8]}"
+            shutil.copy(pair.problem, out / f"problems/{name}.py")
+            print(json.dumps({"problem": name, "code": pair.solution.read_text()}), file=lines)
+    flags = f"batch entries.jsonl --problems problems --out results --policy {policy}".split()
+    started = time.time()
+    subprocess.run([sys.executable, "-m", "harness", *flags], cwd=out, stdout=subprocess.DEVNULL)
+    paths = [next(out.glob(f"results/line{number + 1}-*.json")) for number in range(len(pairs))]
+    return [(read_result(path), path.stat().st_mtime - started) for path in paths]
+
+
+def report_rate(label: str, timed: list[tuple[Result, float]]) -> float:
+    statuses, seconds = Counter(result.status for result, _ in timed), max(when for _, when in timed)
+    rate = sum(statuses[status] for status in JUDGED) / seconds * 3600
+    print(
+        f"{label}: {len(timed)} in {seconds:.0f} s, {rate:.0f} verdicts an hour; {dict(statuses)}", flush=True
+    )
+    return seconds
+
+
+def stock_seconds(pairs: list[Pair], toolchain: Toolchain) -> float:
+    """Only the builds, on the cores that a batch builds on. Judging them would take longer still."""
+    allowed = os.sched_getaffinity(0)
+    cores = divide_cores(allowed, gpus=1)[1] or allowed
+    started = time.monotonic()
+    with ThreadPoolExecutor(len(cores), initializer=os.sched_setaffinity, initargs=(0, cores)) as pool:
+        list(pool.map(lambda pair: kept_stock(pair.solution, toolchain, OUTCOMES, afresh=True), pairs))
+    return time.monotonic() - started
+
+
+def kernelbench_verdict(pair: Pair, checkout: Path, toolchain: Toolchain) -> tuple[bool, str]:
+    arguments = [checkout, pair.problem, pair.solution, kept_report(pair.solution, toolchain, OUTCOMES)]
+    with tempfile.TemporaryDirectory() as folder:
+        outcome = run_baseline("kernelbench_process.py", arguments, toolchain, folder)
+    return (outcome["correct"], outcome["why"]) if outcome else (False, "a crash or a hang")
+
+
+def cause(result: Result) -> str:
+    errors = (f"{each.code}: {each.message[:400]}" for each in result.findings if each.severity == "error")
+    return " ".join([result.status, *errors])
+
+
+def compare_verdicts(
+    pairs: list[Pair], strict: list[Result], checkout: Path, toolchain: Toolchain, out: Path
+) -> None:
+    with ThreadPoolExecutor(_KERNELBENCH_JOBS) as pool:
+        theirs = pool.map(lambda pair: kernelbench_verdict(pair, checkout, toolchain), pairs)
+        ours = [result for result, _ in run_batch(pairs, "kernelbench", out)]
+    counts: Counter[str] = Counter()
+    for pair, (correct, why), lenient, exact in zip(pairs, theirs, ours, strict, strict=True):
+        if correct != (lenient.status == "pass"):
+            counts["differ"] += 1
+            print(f"{pair.solution} differs: {correct} {why[:400]} / {cause(lenient)}")
+        else:
+            counts["both pass" if correct else "both fail"] += 1
+        if correct and exact.status != "pass":
+            print(f"{pair.solution} fails strict alone: {cause(exact)}")
+    print(f"KernelBench's verdicts and those of its policy: {dict(counts)}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add(
+        "--source",
+        nargs=2,
+        type=Path,
+        action="append",
+        required=True,
+        metavar=("SOLUTIONS", "PROBLEMS"),
+        help="files named as KernelBench names them, and the checkout that they were written for",
+    )
+    add("--out", type=Path, required=True, help="a new folder for the results")
+    add("--count", type=int, default=100)
+    add("--compared", type=int, default=30, help="how many of them stock builds too")
+    add("--kernelbench", type=Path, help="a checkout, with its needs installed, that judges those too")
+    add("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    pairs = draw_pairs(arguments.source, arguments.count, arguments.seed)
+    compared = pairs[: arguments.compared]
+    with tempfile.TemporaryDirectory() as empty:
+        use_empty_cache(Path(empty))
+        with Workshop() as workshop:
+            workshop.builds.kit(print)
+        timed = run_batch(pairs, "strict", arguments.out / "strict", len(compared))
+        report_rate("strict", timed)
+        if not compared:
+            return
+        ours = report_rate("those compared", timed[: len(compared)])
+        stock = stock_seconds(compared, workshop.toolchain)
+        print(f"stock's builds of those: {stock:.0f} s, {stock / ours:.1f} times as long", flush=True)
+        if arguments.kernelbench:
+            strict = [result for result, _ in timed[: len(compared)]]
+            out = arguments.out / "kernelbench"
+            compare_verdicts(compared, strict, arguments.kernelbench, workshop.toolchain, out)
+
+
+if __name__ == "__main__":
+    main()

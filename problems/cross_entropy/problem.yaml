@@ -1,0 +1,5 @@
+description: Cross-entropy over a large vocabulary, and its gradient
+backward: true
+cases:
+  small: {tokens: 5, vocabulary: 12}
+  odd: {tokens: 37, vocabulary: 50257, padded_share: 0.25}

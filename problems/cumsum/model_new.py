@@ -1,0 +1,21 @@
+"""The running sum along each row, in one pass. Forward only."""
+
+from pathlib import Path
+
+import torch
+from torch import nn
+from torch.utils.cpp_extension import load_inline
+
+HERE = Path(__file__).parent
+kernels = load_inline(
+    "cumsum",
+    cpp_sources="",
+    cuda_sources=(HERE / "kernels.cu").read_text(),
+    extra_include_paths=[str(HERE / "../common")],
+    extra_cuda_cflags=["-O3"],
+)
+
+
+class ModelNew(nn.Module):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return kernels.cumsum(x.contiguous())

@@ -1,0 +1,6 @@
+description: A residual sum and its RMS norm in bf16, and their gradients
+backward: true
+cases:
+  small: {tokens: 4, hidden_size: 64}
+  odd: {tokens: 301, hidden_size: 1003}
+  long: {tokens: 3, hidden_size: 40008}
