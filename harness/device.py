@@ -62,6 +62,10 @@ def _gpu(index: int) -> Device:
     return Device("cuda", name.value.decode(), cache, index, label, f"{major}.{minor}")
 
 
+def memory_bytes(gpu: Device) -> int:
+    return driver.query(ctypes.c_size_t, "cuDeviceTotalMem_v2", gpu.index)
+
+
 def check_name(name: str) -> str:
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise unknown("device", name, ("auto", "cpu", "cuda", "cuda:0"))

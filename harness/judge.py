@@ -23,21 +23,28 @@ def judge(
     options: Options | None = None,
     progress: Progress = lambda _: None,
     keeper: Keeper | None = None,
+    paired: bool = False,
 ) -> Result:
-    """Raises UsageError for an unknown case or constant. All else ends in the result's status."""
+    """Raises UsageError for an unknown case or constant. All else ends in the result's status.
+
+    A `paired` judge shares its GPU with another, and starts its workers while the other checks.
+    """
     result = recording.new_result(workshop.versions, problem, solution, policy)
     options = options or Options()
-    run = Judgement(workshop, problem, solution, policy, options, result, progress, keeper)
+    run = Judgement(workshop, problem, solution, policy, options, result, progress, keeper, paired)
     with recording.concluding(result, options.discreet), contextlib.closing(run), run.short_of_memory():
         run.choose_device()
         recording.check_syntax(result, solution)
-        with recording.stage(result, "start", progress, "starting"):
-            run.start_workers()
-        with recording.stage(result, "reference", progress, "preparing the reference"):
-            run.prepare_reference()
-        with recording.stage(result, "load", progress, "loading the solution"):
-            run.load_solution()
+        with run.preparing():
+            with recording.stage(result, "start", progress, "starting"):
+                run.start_workers()
+            with recording.stage(result, "reference", progress, "preparing the reference"):
+                run.prepare_reference()
+            with recording.stage(result, "load", progress, "loading the solution"):
+                run.load_solution()
         with run.turn():
+            with recording.stage(result, "reference", progress, "preparing the reference"):
+                run.warm_reference()
             if options.sanitize:
                 with recording.stage(result, "sanitize", progress, "running compute-sanitizer"):
                     run.sanitize()

@@ -36,6 +36,10 @@ from harness.workshop import Workshop
 _SEED_BITS = 53
 # A verdict audits this many inputs and parameters one by one; the `audit` command does all.
 _AUDITED_TENSORS = 12
+# A judge and its two workers.
+_PROCESSES = 3
+# More than this, kept for the next judgement, would be missed by the other judge of a pair.
+_PAIRED_KEPT_BYTES = 1 << 30
 _GPU_CODE = re.compile(r"__global__|cuda_sources|@triton\.|\.cu['\"]")
 
 
@@ -50,7 +54,9 @@ class Judgement:
         result: Result,
         progress: Progress,
         keeper: Keeper | None = None,
+        paired: bool = False,
     ) -> None:
+        self._paired, self._is_warm = paired, False
         self._keeper, self._may_keep = keeper, False
         self._workshop, self._problem, self._solution, self._policy = workshop, problem, solution, policy
         self._options, self._result, self._progress = options, result, progress
@@ -70,6 +76,9 @@ class Judgement:
         }
 
     def close(self) -> None:
+        if self._paired and self._may_keep:
+            held = sum(buffer.size for buffer in self._bench.reference.buffers.values())
+            self._may_keep = held <= _PAIRED_KEPT_BYTES
         for side in self._sides:
             if not side.worker.is_reference:
                 self._result.containment = side.worker.containment
@@ -95,10 +104,22 @@ class Judgement:
                 raise Stop("not_run", "out_of_memory", message) from None
             raise
 
-    def turn(self) -> contextlib.AbstractContextManager[None]:
-        return conditions.turn_on(
-            self._device, lambda: self._progress("waiting for another run to finish with the GPU")
-        )
+    def preparing(self) -> contextlib.AbstractContextManager[None]:
+        return conditions.quiet_on(self._device) if self._paired else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        with contextlib.ExitStack() as locks:
+            with contextlib.ExitStack() as wait:
+                # A loaded solution's threads must not run during another's turn.
+                if self._paired:
+                    wait.enter_context(self._bench.solution.worker.paused_when_idle())
+                locks.enter_context(conditions.turn_on(self._device, self._say_waiting))
+            self._bench.hush = functools.cache(lambda: locks.enter_context(conditions.quiet_on(self._device)))
+            yield
+
+    def _say_waiting(self) -> None:
+        self._progress("waiting for another run to finish with the GPU")
 
     def choose_device(self) -> None:
         self._device = devices.choose(self._options.device, bool(self._solution and self._solution.cpu_only))
@@ -158,9 +179,10 @@ class Judgement:
         bench.reference.construct("main", self._constants, bench.seed("weights"), Changes())
         self._slots = bench.reference.slots()
         self._main = bench.new_instance("main", self._options.case or MAIN_CASE, self._constants)
-        if self._solution and not self._may_need_gpu:
+        # While the solution compiles. A pair's solutions are built already.
+        if self._solution and not self._may_need_gpu and not self._paired:
             with self.turn():
-                self._warm_reference()
+                self.warm_reference()
 
     def try_reference(self) -> None:
         """Calls it once and undoes that. This loads its libraries, and a failure is the problem's."""
@@ -174,7 +196,10 @@ class Judgement:
             )
         bench.reference.worker.ask("roll_back", instance="main")
 
-    def _warm_reference(self) -> None:
+    def warm_reference(self) -> None:
+        if self._is_warm:
+            return
+        self._is_warm = True
         self.try_reference()
         policy = self._policy
         code = digest(Path(audit.__file__).read_text())
@@ -202,8 +227,6 @@ class Judgement:
     def load_solution(self) -> None:
         with self._compiled_only_without_gpu():
             self._main.pairing = Pairing(self._slots, self._bench.solution.slots())
-        if self._may_need_gpu:
-            self._warm_reference()
 
     @contextlib.contextmanager
     def _compiled_only_without_gpu(self) -> Iterator[None]:
@@ -263,10 +286,12 @@ class Judgement:
     def time(self) -> None:
         if self._policy.timing.enabled:
             rivals = self._compiled_reference() if self._options.against_compile else {}
+            self._bench.hush()
             room.if_it_fits(
                 self._bench, self._main, "timing", functools.partial(measure.measure, rivals=rivals)
             )
-            conditions.note_conditions(self._result, self._device, own_processes=3 + len(rivals))
+            processes = _PROCESSES * (1 + self._paired) + len(rivals)
+            conditions.note_conditions(self._result, self._device, processes)
 
     def _compiled_reference(self) -> dict[str, Side]:
         self._progress("compiling the reference with torch.compile")
@@ -286,6 +311,7 @@ class Judgement:
 
     def profile(self) -> None:
         assert self._solution
+        self._bench.hush()
         known = self._keeper.trace if self._keeper else None
         self._may_keep &= bool(known)
         traces = kernels.trace_both(self._bench, self._main, known)

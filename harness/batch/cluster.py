@@ -125,14 +125,14 @@ class Cluster:
     def _started(self, reference: Any) -> Node | None:
         actor, builds, judges = self._starting.pop(reference)
         try:
-            builders, devices, archs = ray.get(reference)
+            builders, stations, archs = ray.get(reference)
         except ray.exceptions.RayError as error:
             self._last_failure = f"One couldn't start: {str(error)[-300:]}"
             self._progress(f"waiting for nodes. {self._last_failure}")
             return None
         if judges:
             self.archs = self.archs or archs
-        return _Node(self, actor, builders * builds, devices * judges)
+        return _Node(self, actor, builders * builds, stations * judges)
 
     def close(self) -> None:
         if self._joined:

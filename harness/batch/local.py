@@ -7,8 +7,8 @@ from harness.stations.machine import Machine
 
 class Local:
     def __init__(self, device: str, progress: Progress) -> None:
-        self._machine, self._progress = Machine(device), progress
-        self.builders, self.judges = self._machine.builders, len(self._machine.devices)
+        self._machine, self._progress = Machine(device, pairs=True), progress
+        self.builders, self.judges = self._machine.builders, self._machine.judges
         self.build, self.judge = self._machine.build, self._machine.judge
         self._started = False
 

@@ -21,10 +21,10 @@ class Shipment:
 
 class RemoteMachine:
     def start(self, device: str | None) -> tuple[int, int, str]:
-        """Without a device it only builds. Gives its builders, its devices and their architectures."""
-        self._machine = Machine(device or "cpu")
+        """Without a device it only builds. Gives its builders, its judges and their architectures."""
+        self._machine = Machine(device or "cpu", pairs=True)
         self._machine.warm_up(lambda _: None, judges=device is not None)
-        return self._machine.builders, len(self._machine.devices), self._machine.workshop.toolchain.archs
+        return self._machine.builders, self._machine.judges, self._machine.workshop.toolchain.archs
 
     def build(self, job: Job, archs: str | None) -> Shipment:
         workshop = self._machine.workshop

@@ -86,6 +86,8 @@ class Bench:
         self.doubts_tf32 = False
         # Set while untimed calls have it off: the error that timed calls, which have it on, may have.
         self.tf32_error: float | None = None
+        # Call before any time is relied on. It waits until nothing else is being started on the device.
+        self.hush: Callable[[], None] = lambda: None
         self._counters: dict[str, Iterator[int]] = {}
 
     def seed(self, purpose: str) -> int:

@@ -44,6 +44,7 @@ def check_partial_keys(bench: Bench, instance: Instance) -> None:
 
 def check_whole_key(bench: Bench, instance: Instance) -> None:
     """Such an answer is right, so only the time that it saves gives it away."""
+    bench.hush()
     first: list[float] = []
     again: list[float] = []
     savings = 0

@@ -21,18 +21,35 @@ from harness.workshop import Workshop
 
 # What a build over the real headers can take.
 _BUILD_BYTES = 4 << 30
+# A second judge's processes take a core or two, and about 2 GB of the GPU.
+_PAIR_CORES, _PAIR_GPU_BYTES = 4, 32 << 30
+
+
+def _has_room_for_two(device: str, cores: list[int]) -> bool:
+    return len(cores) >= _PAIR_CORES and devices.memory_bytes(devices.choose(device)) >= _PAIR_GPU_BYTES
+
+
+def _may_have_lacked_memory(result: Result, station: Station) -> bool:
+    codes = {finding.code for finding in result.findings}
+    # The float64 reference might have fitted, and excused the solution, without the other station's models.
+    return "out_of_memory" in codes or (
+        station.paired and result.status == "incorrect" and "no_float64" in codes
+    )
 
 
 class Machine:
-    def __init__(self, device: str = "auto") -> None:
+    def __init__(self, device: str = "auto", pairs: bool = False) -> None:
+        """With `pairs`, a large GPU gets two stations, which suits solutions that are built ahead."""
         self._asked = device
         self.devices = devices.every(device)
         station_cores, self._build_cores = divide_cores(
             os.sched_getaffinity(0), sum(name != "cpu" for name in self.devices)
         )
-        self._stations = [
-            Station(name, cores) for name, cores in zip(self.devices, station_cores or [[]], strict=True)
-        ]
+        self._stations: list[Station] = []
+        for name, own in zip(self.devices, station_cores or [[]], strict=True):
+            paired = pairs and _has_room_for_two(name, own)
+            self._stations += [Station(name, own, paired) for _ in range(1 + paired)]
+        self.judges = len(self._stations)
         cores = len(self._build_cores or os.sched_getaffinity(0))
         self.builders = max(1, min(cores, memory_bytes() // 2 // _BUILD_BYTES))
         self._admission = threading.Semaphore(self.builders)
@@ -84,10 +101,12 @@ class Machine:
             with self._floor.together() if self._build_cores and not on_cpu else self._floor.alone():
                 self._check_open()
                 result = station.judge(job)
-            if any(finding.code == "out_of_memory" for finding in result.findings):
+            if _may_have_lacked_memory(result, station):
                 with self._floor.alone():
                     self._check_open()
-                    station.close()
+                    for each in self._stations:
+                        if each.device == station.device:
+                            each.close()
                     result = station.judge(job)
         if built and built.path and result.build.path == "cache":
             result.build = dataclasses.replace(result.build, path=built.path, seconds=built.seconds)

@@ -19,7 +19,7 @@ def _exit_with_caller(descriptor: int) -> None:
     os._exit(0)
 
 
-def main(descriptor: int) -> None:
+def main(descriptor: int, role: str) -> None:
     faulthandler.enable(all_threads=False)
     threading.Thread(target=_exit_with_caller, args=(descriptor,), daemon=True).start()
     channel = Channel(socket.socket(fileno=descriptor))
@@ -29,10 +29,12 @@ def main(descriptor: int) -> None:
         from harness.judge import judge
         from harness.keeper import Keeper
 
-        keeper = Keeper()
+        keeper, paired = Keeper(), role == "paired"
         while True:
             job: Job = channel.receive_pickled()
-            result = judge(workshop, job.problem, job.solution, job.policy, job.options, keeper=keeper)
+            result = judge(
+                workshop, job.problem, job.solution, job.policy, job.options, keeper=keeper, paired=paired
+            )
             is_sound = result.status != "harness_error"
             try:
                 if torch.cuda.is_initialized():

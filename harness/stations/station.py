@@ -16,8 +16,8 @@ from harness.worker.channel import Channel
 class Station:
     """For one thread at a time."""
 
-    def __init__(self, device: str, cores: Collection[int] = ()) -> None:
-        self.device, self._cores = device, cores
+    def __init__(self, device: str, cores: Collection[int] = (), paired: bool = False) -> None:
+        self.device, self._cores, self.paired = device, cores, paired
         self.last_problem: str | None = None
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -31,7 +31,9 @@ class Station:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         with theirs:
             self._process = subprocess.Popen(
-                launch.command("harness.stations.serving", theirs.fileno()),
+                launch.command(
+                    "harness.stations.serving", theirs.fileno(), "paired" if self.paired else "alone"
+                ),
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

@@ -20,14 +20,23 @@ _THROTTLES = {
 }
 
 
-@contextlib.contextmanager
-def turn_on(device: Device, on_wait: Callable[[], None]) -> Iterator[None]:
+def turn_on(device: Device, on_wait: Callable[[], None]) -> contextlib.AbstractContextManager[None]:
     """One judgement at a time on each GPU, among all users of this machine."""
+    return _lock("turn", device, on_wait)
+
+
+def quiet_on(device: Device) -> contextlib.AbstractContextManager[None]:
+    """Held while a GPU is timed, and while a batch starts workers there. Never await a turn in it."""
+    return _lock("quiet", device, lambda: None)
+
+
+@contextlib.contextmanager
+def _lock(kind: str, device: Device, on_wait: Callable[[], None]) -> Iterator[None]:
     if not device.is_cuda:
         yield
         return
     # Not TMPDIR, which differs from user to user. The folder stays, and holds nothing.
-    folder = Path("/tmp", f"kernel-harness-turn-{device.uuid}")
+    folder = Path("/tmp", f"kernel-harness-{kind}-{device.uuid}")
     with contextlib.suppress(FileExistsError):
         folder.mkdir()
         os.chmod(folder, 0o755)

@@ -18,6 +18,7 @@ from harness.worker.child import Child, ChildEnded, TimedOut
 _KERNEL_LIBRARIES = ("triton", "cupy", "tilelang", "cutlass", "numba", "cuda", "helion")
 _OUT_OF_MEMORY = re.compile(
     r"OutOfMemoryError|MemoryError|can't allocate memory|bad_alloc|CUDA error: out of memory"
+    r"|_STATUS_ALLOC_FAILED"
 )
 _CUDA_ERROR = re.compile(
     r"CUDA error|AcceleratorError|CUBLAS_STATUS_EXECUTION_FAILED|CUDNN_STATUS_EXECUTION_FAILED"

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import socket
 import subprocess
 from pathlib import Path
@@ -42,7 +43,10 @@ def run_under(program: str, tool: str, run: WatchedRun, builds: Channel, folder:
     return {
         "log": log.read_text(errors="replace")[:_LOG_CHARS] if log.exists() else "",
         "finished": done.exists(),
-        "output": ended.stdout[-1000:].decode(errors="replace"),
+        # An abort's stack would push its cause out.
+        "output": re.sub(r"(?m)^frame #.*\n", "", ended.stdout[-_LOG_CHARS:].decode(errors="replace"))[
+            -1000:
+        ],
     }
 
 
