@@ -23,8 +23,9 @@ def kept_or_built(build: Callable[..., Any], stock: Path, name: str, *args: Any,
     for library in sorted(stock.parent.glob(f"{stock.stem}.*.so")):
         if f"PyInit_{name}\0".encode() in library.read_bytes():
             spec = importlib.util.spec_from_file_location(name, library)
-            assert spec
-            return importlib.util.module_from_spec(spec)
+            assert spec and spec.loader
+            spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+            return module
     if not all(record["built"] for record in json.loads(stock.read_text())["builds"]):
         raise RuntimeError(f"Error building extension '{name}'")
     return build(name, *args, **kwargs)
