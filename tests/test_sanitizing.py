@@ -1,6 +1,8 @@
 """compute-sanitizer's reports become findings."""
 
+import contextlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from conftest import DOUBLING, SCALING, codes, solution_source
@@ -8,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import device
-from harness.checks.sanitizing import findings_in
+from harness.checks.sanitizing import findings_in, sanitize
 from harness.options import Options
 from harness.policy import Policy
 from harness.problem import load_problem
+from harness.result import Result, Stop
 from harness.solution import load_solution
 from harness.worker.protocol import WatchedRun
 
@@ -34,25 +37,51 @@ def test_each_kind_is_reported_once(kinds):
     assert all("k(float*)" in each.message for each in found)
 
 
+@contextlib.contextmanager
+def watched(workshop, write, source):
+    problem = load_problem(write("problem.py", DOUBLING))
+    solution = load_solution(write("solution.py", source))
+    with contextlib.closing(workshop.start_worker(problem, solution, Policy(), None, print)) as worker:
+        yield worker, WatchedRun(problem, solution, device.cpu(), "fp32", [{"size": 3}, {}], False)
+
+
 def test_the_watched_process_builds_and_runs_every_case(workshop, write):
     # Stands in for the sanitizer: drops its flags, and runs the rest.
     program = write("unwatched", '#!/bin/sh\nwhile [ "$2" != -P ]; do shift; done\nexec "$@"\n')
     program.chmod(0o755)
-    problem = load_problem(write("problem.py", DOUBLING))
-    solution = load_solution(
-        write("solution.py", solution_source("print(len(x))\nreturn ops.scale(x)", SCALING))
-    )
-    worker = workshop.start_worker(problem, solution, Policy(), None, print)
-    try:
-        reply = worker.ask(
-            "sanitize",
-            program=str(program),
-            tool="memcheck",
-            run=WatchedRun(problem, solution, device.cpu(), "fp32", [{"size": 3}, {}], False),
-        )
-    finally:
-        worker.close()
+    source = solution_source("print(len(x))\nreturn ops.scale(x)", SCALING)
+    with watched(workshop, write, source) as (worker, run):
+        reply = worker.ask("sanitize", program=str(program), tool="memcheck", run=run)
     assert (reply["finished"], reply["output"].split()[-4:]) == (True, ["3", "3", "64", "64"])
+
+
+# Its racecheck fails where cuBLAS is left unwatched, and otherwise reports races in the kernels named.
+FRAGILE = """#!/bin/sh
+case "$2 $*" in
+  racecheck*kns=cublas*) echo "========= Error: Internal Sanitizer Error" > "$4"; exit 1;;
+  racecheck*) for kernel in {kernels}; do
+    echo "========= Error: Race reported between Write access at $kernel+0x10"
+    printf '=========     and Read access at %s+0x20\\n=========\\n' $kernel
+  done > "$4";;
+esac
+echo "========= SUMMARY" >> "$4"
+touch "${{4%.log}}.done"
+"""
+
+
+@pytest.mark.parametrize("kernels", ["nvjet_tst", "nvjet_tst own_kernel sm90_xmma_fprop"])
+def test_racecheck_watches_libraries_where_it_must_and_ignores_their_races(workshop, write, kernels):
+    program = write("fragile", FRAGILE.format(kernels=kernels))
+    program.chmod(0o755)
+    bench = SimpleNamespace(result=Result())
+    with watched(workshop, write, solution_source()) as (worker, run):
+        if "own_kernel" in kernels:
+            with pytest.raises(Stop, match=r"Write access at own_kernel\S+ and Read access at own_kernel"):
+                sanitize(bench, worker, str(program), run)
+        else:
+            sanitize(bench, worker, str(program), run)
+            assert codes(bench.result) == ["sanitized"]
+            assert "left out the main case" in bench.result.findings[0].message
 
 
 @pytest.mark.gpu

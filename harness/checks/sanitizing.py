@@ -1,5 +1,6 @@
 """Turns what compute-sanitizer reports of a solution's kernels into findings."""
 
+import dataclasses
 import os
 import re
 import shutil
@@ -23,6 +24,7 @@ _REMEDIES = {
     "race": "Put __syncthreads() or __syncwarp() between the two accesses to shared memory.",
 }
 _REPORT_LINES = 6
+_OWN_FAILURE = "Internal Sanitizer Error"
 
 
 def find_sanitizer(toolchain: Toolchain) -> str | None:
@@ -56,22 +58,36 @@ def findings_in(log: str) -> Iterator[Finding]:
 
 def sanitize(bench: Bench, worker: Worker, program: str, run: WatchedRun) -> None:
     """`worker` has no device of its own, and starts the sanitizer inside its sandbox."""
+    limit = ""
     for tool in ("memcheck", "racecheck"):
         try:
-            reply = worker.ask("sanitize", program=program, tool=tool, run=run)
+            log, finished, output = _watch(worker, program, tool, run)
+            if tool == "racecheck" and _OWN_FAILURE in log + output:
+                # It fails on Hopper's cuBLAS and cuDNN kernels unless it watches them, which is slow.
+                # The main case is the last.
+                smaller = dataclasses.replace(run, cases=run.cases[:-1] or run.cases, watches_libraries=True)
+                log, finished, output = _watch(worker, program, tool, smaller)
+                if len(run.cases) > 1:
+                    limit = (
+                        " racecheck left out the main case, since it had to watch a library's kernels too."
+                    )
         except Fault as fault:
             return note_not_sanitized(bench, f"its {tool} didn't finish. {fault}")
-        with worker.reading():
-            log, finished = str(reply["log"]), bool(reply["finished"])
         for finding in findings_in(log):
             if finding.severity == "error":
                 raise Stop("incorrect", finding.code, finding.message)
             bench.result.findings.append(finding)
         if not finished or "SUMMARY" not in log:
-            return note_not_sanitized(
-                bench, f"its {tool} stopped early: {_cause(log, str(reply.get('output')))}"
-            )
-    return bench.result.add("sanitized", "note", "compute-sanitizer's memcheck and racecheck found no error.")
+            return note_not_sanitized(bench, f"its {tool} stopped early: {_cause(log, output)}")
+    return bench.result.add(
+        "sanitized", "note", f"compute-sanitizer's memcheck and racecheck found no error.{limit}"
+    )
+
+
+def _watch(worker: Worker, program: str, tool: str, run: WatchedRun) -> tuple[str, bool, str]:
+    reply = worker.ask("sanitize", program=program, tool=tool, run=run)
+    with worker.reading():
+        return str(reply["log"]), bool(reply["finished"]), str(reply["output"])
 
 
 def _cause(log: str, output: str) -> str:

@@ -84,3 +84,4 @@ class WatchedRun:
     precision: str
     cases: Sequence[Mapping[str, Any]]
     backward: bool
+    watches_libraries: bool = False

@@ -16,18 +16,26 @@ from harness.worker.extensions import Extensions
 from harness.worker.invocation import Invocation
 from harness.worker.protocol import HALF_TYPES, Call, WatchedRun, taken_apart
 
-# Libraries' kernels are slow to watch, and aren't the solution's.
-_UNWATCHED = ("2at6native", "at::native", "cublas", "cudnn", "xmma", "nvjet", "cutlass_", "pytorch_flash")
+# These kernels are slow to watch, and aren't the solution's.
+_TORCH = ("2at6native", "at::native")
+_LIBRARIES = ("cublas", "cudnn", "xmma", "nvjet", "cutlass_", "pytorch_flash")
+_LIBRARY_RACE = re.compile(
+    rf"^=+ \w+: Race reported .*({'|'.join(_LIBRARIES)}).*\n(=+ {{2,}}\S.*\n)*", re.MULTILINE
+)
 _LOG_CHARS = 100_000
 
 
 def run_under(program: str, tool: str, run: WatchedRun, builds: Channel, folder: Path) -> dict[str, Any]:
     order, log, done = (folder / f"{tool}.{suffix}" for suffix in ("order", "log", "done"))
     order.write_bytes(pickle.dumps(run))
-    flags = ["--tool", tool, "--log-file", str(log), "--print-limit", "5", "--show-backtrace", "no"]
+    for stale in (log, done):
+        stale.unlink(missing_ok=True)
+    # Reports on a library's kernels must not crowd out the solution's.
+    unwatched, limit = (_TORCH, "0") if run.watches_libraries else (_TORCH + _LIBRARIES, "5")
+    flags = ["--tool", tool, "--log-file", str(log), "--print-limit", limit, "--show-backtrace", "no"]
     # The padding makes a near miss land outside every allocation, rather than in the next one.
     flags += ["--padding", "1024", "--report-api-errors", "no"] if tool == "memcheck" else []
-    flags += [word for name in _UNWATCHED for word in ("--kernel-name-exclude", f"kns={name}")]
+    flags += [word for name in unwatched for word in ("--kernel-name-exclude", f"kns={name}")]
     ended = subprocess.run(
         [program, *flags, *launch.command(__name__, builds.socket.fileno(), order)],
         pass_fds=[builds.socket.fileno()],
@@ -41,7 +49,7 @@ def run_under(program: str, tool: str, run: WatchedRun, builds: Channel, folder:
         stderr=subprocess.STDOUT,
     )
     return {
-        "log": log.read_text(errors="replace")[:_LOG_CHARS] if log.exists() else "",
+        "log": _LIBRARY_RACE.sub("", log.read_text(errors="replace"))[:_LOG_CHARS] if log.exists() else "",
         "finished": done.exists(),
         # An abort's stack would push its cause out.
         "output": re.sub(r"(?m)^frame #.*\n", "", ended.stdout[-_LOG_CHARS:].decode(errors="replace"))[
