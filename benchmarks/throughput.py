@@ -77,7 +77,7 @@ def run_batch(pairs: list[Pair], policy: str, out: Path, first: int = 0) -> list
 
 def report_rate(label: str, timed: list[tuple[Result, float]]) -> float:
     statuses, seconds = Counter(result.status for result, _ in timed), max(when for _, when in timed)
-    rate = sum(statuses[status] for status in JUDGED) / seconds * 3600
+    rate = sum(result.status in JUDGED for result, _ in timed) / seconds * 3600
     print(
         f"{label}: {len(timed)} in {seconds:.0f} s, {rate:.0f} verdicts an hour; {dict(statuses)}", flush=True
     )

@@ -63,7 +63,7 @@ def _gpu(index: int) -> Device:
 
 
 def memory_bytes(gpu: Device) -> int:
-    return driver.query(ctypes.c_size_t, "cuDeviceTotalMem_v2", gpu.index)
+    return int(driver.query(ctypes.c_size_t, "cuDeviceTotalMem_v2", gpu.index))
 
 
 def check_name(name: str) -> str:

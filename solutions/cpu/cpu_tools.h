@@ -18,9 +18,10 @@ inline void check_floats(const torch::Tensor& tensor, const char* name) {
 }
 
 // Calls body(block, first, last) for each block of `size` among `count` items, on torch's threads.
+// Up to `alone` blocks stay on the calling thread.
 template <typename Body>
-void for_blocks(int64_t count, int64_t size, const Body& body) {
-  at::parallel_for(0, divide_up(count, size), 2, [&](int64_t begin, int64_t end) {
+void for_blocks(int64_t count, int64_t size, const Body& body, int64_t alone = 2) {
+  at::parallel_for(0, divide_up(count, size), alone, [&](int64_t begin, int64_t end) {
     for (int64_t block = begin; block < end; ++block)
       body(block, block * size, std::min(count, (block + 1) * size));
   });

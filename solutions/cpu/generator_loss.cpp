@@ -30,6 +30,20 @@ inline float sigmoid_of(float logit) {
   return (logit > 0 ? 1 : small) / (1 + small);
 }
 
+// Not in a lambda: with captured pointers, GCC 12 turns these loads into gathers.
+float sum_of_losses(const float* xs, const float* ts, int64_t count) {
+  float sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int64_t i = 0; i < count; ++i) sum += loss_of(xs[i], ts[i]);
+  return sum;
+}
+
+// Waking a thread can take longer than a quarter of a million elements do.
+template <typename Body>
+void for_elements(int64_t count, const Body& body) {
+  for_blocks(count, kBlock, body, (1 << 18) / kBlock);
+}
+
 void check_pair(const torch::Tensor& logits, const torch::Tensor& targets) {
   check_floats(logits, "logits");
   check_floats(targets, "targets");
@@ -42,18 +56,15 @@ torch::Tensor loss_forward(torch::Tensor logits, torch::Tensor targets, bool red
   if (!reduces) {
     auto losses = torch::empty_like(logits);
     float* out = losses.data_ptr<float>();
-    for_blocks(logits.numel(), kBlock, [=](int64_t, int64_t first, int64_t last) {
+    for_elements(logits.numel(), [=](int64_t, int64_t first, int64_t last) {
 #pragma omp simd
       for (int64_t i = first; i < last; ++i) out[i] = loss_of(xs[i], ts[i]);
     });
     return losses;
   }
   std::vector<float> partials(divide_up(logits.numel(), kBlock));
-  for_blocks(logits.numel(), kBlock, [=, &partials](int64_t block, int64_t first, int64_t last) {
-    float sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (int64_t i = first; i < last; ++i) sum += loss_of(xs[i], ts[i]);
-    partials[block] = sum;
+  for_elements(logits.numel(), [=, &partials](int64_t block, int64_t first, int64_t last) {
+    partials[block] = sum_of_losses(xs + first, ts + first, last - first);
   });
   double total = 0;
   for (float partial : partials) total += partial;
@@ -69,7 +80,7 @@ std::tuple<torch::Tensor, torch::Tensor> loss_backward(torch::Tensor logits, tor
        of_targets = upstream.expand_as(logits).div(divisor).contiguous();
   const float *xs = logits.data_ptr<float>(), *ts = targets.data_ptr<float>();
   float *dxs = of_logits.data_ptr<float>(), *dts = of_targets.data_ptr<float>();
-  for_blocks(logits.numel(), kBlock, [=](int64_t, int64_t first, int64_t last) {
+  for_elements(logits.numel(), [=](int64_t, int64_t first, int64_t last) {
 #pragma omp simd
     for (int64_t i = first; i < last; ++i) {
       dxs[i] = (sigmoid_of(xs[i]) - ts[i]) * dts[i];
