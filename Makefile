@@ -3,7 +3,7 @@ PROBLEM ?= pearson_correlation
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test lint setup
+.PHONY: run test lint publish setup
 
 run: $(INSTALLED)
 	$(BIN)/python run.py --problem $(PROBLEM)
@@ -17,6 +17,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	git ls-files -z '*.cu' '*.cuh' '*.cpp' '*.h' | xargs -0 $(BIN)/clang-format --dry-run --Werror
+
+publish: $(INSTALLED)
+	$(BIN)/python benchmarks/publish.py
 
 setup: $(INSTALLED)
 

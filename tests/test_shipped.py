@@ -1,30 +1,35 @@
-"""The shipped problems, with their CUDA and C++ solutions."""
+"""The shipped problems, with their CUDA, Triton and C++ solutions."""
 
 import pytest
-from conftest import BRIEF, codes
+from conftest import BRIEF, ROOT, codes
+from kernel_tables import tables
 
 from harness import catalog
 from harness.compiling import compile_solution
 from harness.judge import judge
 from harness.options import Options
 from harness.policy import Policy
+from harness.records import read_folders
 
 PROBLEMS = [
     catalog.find_problem(path.parent.name) for path in sorted(catalog.SHIPPED.glob("problems/*/model.py"))
 ]
-each_problem = pytest.mark.parametrize("problem", PROBLEMS, ids=lambda problem: problem.name)
 
 
-def entry(problem, author):
-    return next(solution for solution in catalog.find_solutions(problem) if solution.author == author)
+def each_entry(*authors):
+    entries = [
+        pytest.param(problem, solution, id=f"{problem.name}-{solution.author}")
+        for problem in PROBLEMS
+        for solution in catalog.find_solutions(problem)
+        if solution.author in authors
+    ]
+    return pytest.mark.parametrize(("problem", "solution"), entries)
 
 
-@each_problem
-def test_the_cpp_entry_passes_every_further_case(workshop, problem):
+@each_entry("cpu")
+def test_the_cpp_entry_passes_every_further_case(workshop, problem, solution):
     for case in problem.cases.keys() - {"main"}:
-        result = judge(
-            workshop, problem, entry(problem, "cpu"), Policy(timing=BRIEF.timing), Options(case=case, seed=0)
-        )
+        result = judge(workshop, problem, solution, Policy(timing=BRIEF.timing), Options(case=case, seed=0))
         assert (result.status, result.custom_kernels and result.custom_kernels.ran) == ("pass", True), (
             result.findings
         )
@@ -33,17 +38,24 @@ def test_the_cpp_entry_passes_every_further_case(workshop, problem):
 
 
 @pytest.mark.nvcc
-@each_problem
-def test_the_cuda_solution_builds_the_slim_way(workshop, problem):
-    result = compile_solution(workshop, entry(problem, "kernel-harness"))
+@each_entry("kernel-harness")
+def test_the_cuda_solution_builds_the_slim_way(workshop, problem, solution):
+    result = compile_solution(workshop, solution)
     assert (result.status, result.build.reason) == ("compiled", None), result.findings
     assert {kernel.spill_bytes for kernel in result.build.kernels} == {0}
 
 
 @pytest.mark.gpu
-@each_problem
-def test_the_cuda_solution_passes(workshop, problem):
-    result = judge(workshop, problem, entry(problem, "kernel-harness"), Policy(), Options(seed=0))
+@each_entry("kernel-harness", "triton")
+def test_the_gpu_entry_passes(workshop, problem, solution):
+    result = judge(workshop, problem, solution, Policy(), Options(seed=0))
     assert result.status == "pass", result.findings
     assert result.custom_kernels.ran
     assert [finding for finding in result.findings if finding.severity != "note"] == []
+
+
+def test_the_page_shows_the_published_result_of_every_entry():
+    results = list(read_folders([ROOT / "results/h100", ROOT / "results/cpu"], pytest.fail))
+    shipped = [(each.name, entry.author) for each in PROBLEMS for entry in catalog.find_solutions(each)]
+    assert sorted((result.problem.name, result.author) for result in results) == sorted(shipped)
+    assert tables(results) in (ROOT / "docs/kernels.md").read_text()

@@ -1,0 +1,101 @@
+"""Judges every shipped solution, and regenerates results/, the leaderboard and the tables in docs/kernels.md.
+
+Results that this machine can't renew stay as they are.
+"""
+
+import argparse
+import dataclasses
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from kernel_tables import tables
+
+from harness import Evaluator, catalog, device
+from harness.leaderboard.boards import boards_from
+from harness.records import read_folders, read_result
+from harness.report.page import as_html
+from harness.report.text import shortened
+from harness.result import Result, Rival, Timing
+from harness.storage import save_result, write_atomically
+
+_RESULTS, _PAGE = Path("results"), Path("docs/kernels.md")
+_BOARD, _PICTURE = _RESULTS / "leaderboard.html", Path("docs/leaderboard.png")
+_GENERATED = re.compile(r"(?<=<!-- generated -->\n).*(?=<!-- end -->\n)", re.DOTALL)
+
+
+def folder_for(result: Result) -> Path:
+    """Such as results/h100, or results/cpu."""
+    assert result.device
+    model = re.search(r"\w*\d\w*", result.device["name"]) if result.device["type"] == "cuda" else None
+    return _RESULTS / (model[0].lower() if model else result.device["type"])
+
+
+def replace_result(result: Result) -> None:
+    assert result.problem
+    saved = save_result(result, folder_for(result))
+    for path in saved.parent.glob(f"{result.problem.name}-*.json"):
+        if path != saved and read_result(path).author == result.author:
+            path.unlink()
+
+
+def judge_all(problems: list[str], authors: list[str] | None) -> bool:
+    """False if any failed. A failure replaces no result."""
+    statuses = set()
+    with Evaluator() as evaluator:
+        for problem in map(catalog.find_problem, problems):
+            for solution in catalog.find_solutions(problem):
+                if (authors and solution.author not in authors) or not (solution.cpu_only or device.gpus()):
+                    continue
+                is_bar = solution.author == catalog.SHIPPED_AUTHOR
+                result = evaluator.evaluate(problem, solution, against_compile=is_bar)
+                statuses.add(result.status)
+                print(f"{problem.name}, {solution.author}: {outcome(result)}", flush=True)
+                if result.status == "pass" and result.solution:
+                    result.solution = dataclasses.replace(result.solution, path=shortened(solution.path))
+                    replace_result(result)
+    return statuses <= {"pass"}
+
+
+def outcome(result: Result) -> str:
+    timing = result.timing
+    rivals: dict[str, Timing | Rival] = {"eager": timing, **timing.against} if timing else {}
+    speedups = [f"{rival.speedup:.2f}x {name}" for name, rival in rivals.items()]
+    findings = [each.code if each.severity == "note" else each.message for each in result.findings]
+    return "; ".join([f"{result.status} in {result.stages.get('total', 0):.0f} s", *speedups, *findings])
+
+
+def write_pages() -> None:
+    folders = [path for path in sorted(_RESULTS.iterdir()) if path.is_dir() and path.name != "local"]
+    results = list(read_folders(folders, lambda path, cause: sys.exit(f"{path} is damaged: {cause}")))
+    write_atomically(_PAGE, _GENERATED.sub(lambda _: tables(results), _PAGE.read_text()).encode())
+    write_atomically(_BOARD, as_html(boards_from(results)).encode())
+    if not (browser := shutil.which("chromium")):
+        print(f"{_PICTURE} is unchanged, since Chromium isn't installed.")
+        return
+    with tempfile.TemporaryDirectory() as profile:
+        flags = ["--headless", "--hide-scrollbars", "--window-size=1150,900", f"--user-data-dir={profile}"]
+        flags += ["--no-sandbox"] * (os.geteuid() == 0)
+        command = [browser, *flags, f"--screenshot={_PICTURE.absolute()}", _BOARD.absolute().as_uri()]
+        subprocess.run(command, check=True, capture_output=True)
+
+
+def main() -> int:
+    os.chdir(catalog.SHIPPED)
+    known = sorted(catalog.problem_paths())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--problem", action="append", choices=known, metavar="NAME", help="default: all")
+    parser.add_argument("--author", action="append", choices=[catalog.SHIPPED_AUTHOR, "triton", "cpu"])
+    parser.add_argument("--pages-only", action="store_true", help="judge nothing, and use the stored results")
+    arguments = parser.parse_args()
+    all_pass = arguments.pages_only or judge_all(arguments.problem or known, arguments.author)
+    write_pages()
+    return int(not all_pass)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
