@@ -52,13 +52,15 @@ def _on_gpu(timings: Timings) -> str:
             _at_ceiling(ours.bytes_moved, ours.ceiling_bandwidth_gb_s, 1e6),
             _at_ceiling(ours.flops, ours.ceiling_tflop_s, 1e9),
         ]
-        rows.append([problem, *map(_microseconds, times), f"{ours.speedup:.2f}x", f"{over_better[-1]:.2f}x"])
-    headers = "Problem|Eager|torch.compile|Triton|CUDA|Bytes floor|Products floor|Over eager|Over the better"
+        ratios = f"{ours.ceiling_shares[0]:.0%}", f"{ours.speedup:.2f}x", f"{over_better[-1]:.2f}x"
+        rows.append([problem, *map(_microseconds, times), *ratios])
+    headers = ["Problem", "Eager", "torch.compile", "Triton", "CUDA", "Bytes floor", "Products floor"]
+    headers += ["Bandwidth", "Over eager", "Over the better"]
     mean = geometric_mean(over_better)
     ending = (
         f"\nThe geometric mean over the better of eager and `torch.compile` is {mean:.2f}x.\n" if mean else ""
     )
-    return markdown_table(headers.split("|"), rows) + ending
+    return markdown_table(headers, rows) + ending
 
 
 def _on_cpu(timings: Timings) -> str:

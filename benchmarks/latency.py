@@ -4,12 +4,11 @@ import argparse
 import dataclasses
 import secrets
 import statistics
+import time
 
-from harness import catalog
-from harness.judge import judge
-from harness.result import Result
+from harness import Evaluator, catalog
+from harness.problem import Problem
 from harness.solution import Solution, load_solution
-from harness.workshop import Workshop
 
 
 def never_seen(solution: Solution) -> Solution:
@@ -26,17 +25,20 @@ def never_seen(solution: Solution) -> Solution:
     return dataclasses.replace(solution, source=wrapper + solution.source)
 
 
-def summary(label: str, results: list[Result]) -> str:
-    totals = [result.stages["total"] for result in results]
+def summary(evaluator: Evaluator, problem: Problem, solutions: list[Solution]) -> str:
+    results, totals = [], []
+    for solution in solutions:
+        started = time.perf_counter()
+        results.append(evaluator.evaluate(problem, solution))
+        totals.append(time.perf_counter() - started)
     stages = {
         name: statistics.median(result.stages.get(name, 0) for result in results)
         for name in results[0].stages
     }
     outcomes = ", ".join(sorted({f"{result.status} by {result.build.path}" for result in results}))
     parts = " ".join(f"{name} {seconds:.2f}" for name, seconds in stages.items() if name != "total")
-    return (
-        f"{label}: median {statistics.median(totals):.2f} s, worst {max(totals):.2f} s ({outcomes}; {parts})"
-    )
+    each = " ".join(f"{total:.2f}" for total in totals)
+    return f"median {statistics.median(totals):.2f} s of {each} ({outcomes}; {parts})"
 
 
 def main() -> None:
@@ -44,24 +46,14 @@ def main() -> None:
     parser.add_argument("problems", nargs="*", default=["pearson_correlation", "resnet_block"])
     parser.add_argument("--runs", type=int, default=5)
     arguments = parser.parse_args()
-    policy = catalog.find_policy("strict")
-    with Workshop() as workshop:
+    with Evaluator("strict") as evaluator:
         for problem in map(catalog.find_problem, arguments.problems):
             solution = load_solution(catalog.solution_paths(problem)[0])
-            print(
-                summary(
-                    f"{problem.name}, the first", [judge(workshop, problem, never_seen(solution), policy)]
-                )
-            )
             entries = [never_seen(solution) for _ in range(arguments.runs)]
-            for label in ("never seen", "cached"):
-                print(
-                    summary(
-                        f"{problem.name}, {label}",
-                        [judge(workshop, problem, entry, policy) for entry in entries],
-                    ),
-                    flush=True,
-                )
+            # The very first also starts the harness.
+            rounds = {"the first": [never_seen(solution)], "never seen": entries, "cached": entries}
+            for label, solutions in rounds.items():
+                print(f"{problem.name}, {label}: {summary(evaluator, problem, solutions)}", flush=True)
 
 
 if __name__ == "__main__":
