@@ -11,9 +11,11 @@ from conftest import codes, solution_source
 
 from harness.build.request import Request
 from harness.build.slim import skeleton
-from harness.build.slim.headers import write_headers
+from harness.build.slim.headers import lean_includes, write_headers
 from harness.build.slim.index import Index
+from harness.build.slim.stages import run_in_stages
 from harness.build.slim.unit import Unit
+from harness.build.steps import run_together
 from harness.policy import BuildPolicy, Policy
 
 IMPORTS = "import os\nfrom torch.utils.cpp_extension import load, load_inline\n"
@@ -100,6 +102,28 @@ def test_a_cuda_error_in_a_formatted_string_is_placed(compiled):
     result = compiled(module(SCALE, cuda))
     assert (result.status, result.build.reason) == ("compile_error", None)
     assert result.build.diagnostics[0].source == "x[{3}] = blockIdx.w;"
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize(("half", "guard"), [("device", "ifdef"), ("host", "ifndef")])
+def test_a_failure_of_one_half_does_not_leave_the_other_waiting(workshop, tmp_path, monkeypatch, half, guard):
+    tools = workshop.toolchain
+    monkeypatch.chdir(tmp_path)
+    for name, value in tools.search_paths(True).items():
+        monkeypatch.setenv(name, value)
+    (tmp_path / "k.cu").write_text(
+        f"__global__ void k() {{\n#{guard} __CUDA_ARCH__\n{half}_only;\n#endif\n}}"
+    )
+    (ended,) = run_together([lambda shell: run_in_stages(f"{tools.nvcc} -c k.cu -o k.o", "k.o", shell)])
+    assert (ended.ok, f'"{half}_only" is undefined' in ended.log) == (False, True), ended.log
+    assert (tmp_path / "k.o.stages/gate").is_fifo()
+
+
+@pytest.mark.nvcc
+def test_casts_and_assembly_need_no_further_header(workshop):
+    index = Index.load(workshop.builds.kit(print).index_path(True))
+    kernel = '__global__ void k(float* x) { *x = float(threadIdx.x); asm volatile(""); }'
+    assert lean_includes(Unit(f"#include <torch/types.h>\n{kernel}", True, index)) == []
 
 
 @pytest.mark.nvcc
