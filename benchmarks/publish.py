@@ -78,7 +78,7 @@ def write_pages() -> None:
         print(f"{_PICTURE} is unchanged, since Chromium isn't installed.")
         return
     with tempfile.TemporaryDirectory() as profile:
-        flags = ["--headless", "--hide-scrollbars", "--window-size=1150,900", f"--user-data-dir={profile}"]
+        flags = ["--headless", "--hide-scrollbars", "--window-size=1150,868", f"--user-data-dir={profile}"]
         flags += ["--no-sandbox"] * (os.geteuid() == 0)
         command = [browser, *flags, f"--screenshot={_PICTURE.absolute()}", _BOARD.absolute().as_uri()]
         subprocess.run(command, check=True, capture_output=True)
