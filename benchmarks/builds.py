@@ -101,7 +101,7 @@ def report(rows: list[Row], named: list[Row]) -> None:
     print(f"same machine code: {len(built) - len(unlike)} of {len(built)}", *unlike, sep="\n  ")
     for row in named:
         if not row.ours:
-            print(f"{row.path.name}: reaches no build")
+            print(f"{row.path}: reaches no build")
             continue
         stock, ours = row.seconds
         code = (
@@ -111,7 +111,7 @@ def report(rows: list[Row], named: list[Row]) -> None:
             if row.agrees
             else "differs"
         )
-        print(f"{row.path.name}: stock {stock:.1f} s, ours {ours:.2f} s, ratio {stock / ours:.1f}; {code}")
+        print(f"{row.path}: stock {stock:.1f} s, ours {ours:.2f} s, ratio {stock / ours:.1f}; {code}")
 
 
 def main() -> None:
