@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 import torch
-from conftest import BRIEF, DOUBLING, RUN, SCALING, run, solution_source, stored
+from conftest import BRIEF, DOUBLING, RUN, SCALING, living, run, solution_source, stored
 
 import harness
 from harness.result import CustomKernels
@@ -45,7 +45,7 @@ def test_the_references_worker_is_reused_and_forgets_its_last_seed(evaluator, st
                 process.pid
                 for child in ours
                 for process in (child, *child.children(recursive=True))
-                if process.status() == "sleeping"
+                if living([process])
             }
         )
     assert (workers[1] - workers[0]) & workers[2] & workers[3]
