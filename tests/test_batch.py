@@ -110,6 +110,7 @@ def test_a_run_folder(checkout, write, tmp_path):
     summary = json.loads((tmp_path / "out/summary.json").read_text())
     assert (summary["judged"], summary["pass_at_k"]["1"]) == (7, pytest.approx((2 / 4 + 1 / 3) / 2))
     assert "pass@1 41.7%" in done.stdout
+    assert "7 verdicts on 2 problems" in done.stdout
 
 
 def test_a_killed_batch_resumes_with_nothing_lost_or_doubled(checkout, write, tmp_path):

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from harness.report import terminal
+from harness.report.text import counted
 from harness.result import Result
 
 _LOG_SECONDS = 10
@@ -50,10 +51,9 @@ def _counts(counts: Mapping[str, int]) -> str:
 def show_summary(out: Console, summary: dict[str, Any]) -> None:
     mean = summary["geometric_mean"]
     earlier = f", {summary['resumed']} of them from an earlier run" * bool(summary["resumed"])
+    verdicts = counted(summary["judged"], "verdict")
     rows = {
-        "results": (
-            f"{summary['total']}{earlier}; {summary['judged']} verdicts on {summary['problems']} problems"
-        ),
+        "results": f"{summary['total']}{earlier}; {verdicts} on {counted(summary['problems'], 'problem')}",
         "statuses": _counts(summary["statuses"]),
         "commonest findings": _counts(summary["findings"]),
         "fast_p": "  ".join(f"fast_{p} {share:.1%}" for p, share in summary["fast_p"].items()),

@@ -16,6 +16,10 @@ def shortened(text: object) -> str:
     return str(text).replace(f"{os.getcwd()}/", "") if os.getcwd() != "/" else str(text)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def markdown_cell(text: object) -> str:
     one_line = " ".join(printable(text).split())
     # An underscore inside a word, and a colon or a dot outside an address, mean nothing.
