@@ -32,9 +32,18 @@ inline float sigmoid_of(float logit) {
 
 // Not in a lambda: with captured pointers, GCC 12 turns these loads into gathers.
 float sum_of_losses(const float* xs, const float* ts, int64_t count) {
-  float sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (int64_t i = 0; i < count; ++i) sum += loss_of(xs[i], ts[i]);
+  constexpr int kLine = 16, kAhead = 32 * kLine;
+  float lanes[kLine] = {}, sum = 0;
+  int64_t i = 0;
+  for (; i + kLine <= count; i += kLine) {
+    // The series are too long for the processor to reach the next loads by itself.
+    __builtin_prefetch(xs + i + kAhead);
+    __builtin_prefetch(ts + i + kAhead);
+#pragma omp simd
+    for (int lane = 0; lane < kLine; ++lane) lanes[lane] += loss_of(xs[i + lane], ts[i + lane]);
+  }
+  for (; i < count; ++i) sum += loss_of(xs[i], ts[i]);
+  for (float lane : lanes) sum += lane;
   return sum;
 }
 
@@ -68,7 +77,9 @@ torch::Tensor loss_forward(torch::Tensor logits, torch::Tensor targets, bool red
   });
   double total = 0;
   for (float partial : partials) total += partial;
-  return torch::full({}, total / divisor, logits.options());
+  auto loss = torch::empty({}, logits.options());
+  *loss.data_ptr<float>() = total / divisor;
+  return loss;
 }
 
 std::tuple<torch::Tensor, torch::Tensor> loss_backward(torch::Tensor logits, torch::Tensor targets,
