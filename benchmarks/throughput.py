@@ -9,6 +9,7 @@ import itertools
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -31,6 +32,7 @@ from harness.workshop import Workshop
 
 _MOST_INPUT_BYTES = 256_000_000
 _KERNELBENCH_JOBS = 6
+_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,17 @@ def report_rate(label: str, timed: list[tuple[Result, float]]) -> float:
         f"{label}: {len(timed)} in {seconds:.0f} s, {rate:.0f} verdicts an hour; {dict(statuses)}", flush=True
     )
     return seconds
+
+
+def report_costs(pairs: list[Pair], results: list[Result]) -> None:
+    """Where the time went. A judgement's own seconds leave out its waits for others' timings."""
+    own = [result.stages.get("total", 0) - result.stages.get("waiting", 0) for result in results]
+    alone = sum(result.stages.get("alone", 0) for result in results)
+    print(f"the GPU was one judge's alone for {alone:.0f} s; the median took {statistics.median(own):.1f} s")
+    for number in sorted(range(len(own)), key=own.__getitem__, reverse=True)[:_LISTED]:
+        result = results[number]
+        call = f", {result.timing.solution.median_ms:.3g} ms a call" if result.timing else ""
+        print(f"  {own[number]:.0f} s: {pairs[number].solution}, {result.status}{call}", flush=True)
 
 
 def stock_seconds(pairs: list[Pair], toolchain: Toolchain) -> float:
@@ -150,6 +163,7 @@ def main() -> None:
             workshop.builds.kit(print)
         timed = run_batch(pairs, "strict", arguments.out / "strict", len(compared))
         report_rate("strict", timed)
+        report_costs(pairs, [result for result, _ in timed])
         if not compared:
             return
         ours = report_rate("those compared", timed[: len(compared)])

@@ -12,6 +12,7 @@ from harness.policy import Policy
 from harness.problem import Problem
 from harness.result import Finding, Result
 from harness.solution import Solution
+from harness.timing.seat import Seat
 from harness.workshop import Workshop
 
 
@@ -24,14 +25,15 @@ def judge(
     progress: Progress = lambda _: None,
     keeper: Keeper | None = None,
     paired: bool = False,
+    seat: Seat | None = None,
 ) -> Result:
     """Raises UsageError for an unknown case or constant. All else ends in the result's status.
 
-    A `paired` judge shares its GPU with another, and starts its workers while the other checks.
+    A `paired` judge checks while others do, on the same device. `seat` is its place among them.
     """
     result = recording.new_result(workshop.versions, problem, solution, policy)
     options = options or Options()
-    run = Judgement(workshop, problem, solution, policy, options, result, progress, keeper, paired)
+    run = Judgement(workshop, problem, solution, policy, options, result, progress, keeper, paired, seat)
     with recording.concluding(result, options.discreet), contextlib.closing(run), run.short_of_memory():
         run.choose_device()
         recording.check_syntax(result, solution)

@@ -24,7 +24,9 @@ from harness.result import SOLUTION_FAILURES, Finding, Result, Stop
 from harness.solution import Solution
 from harness.storage import remembered
 from harness.timing import conditions, measure
+from harness.timing.company import Company
 from harness.timing.profile import profile_of
+from harness.timing.seat import Seat
 from harness.userfile import digest
 from harness.worker.construction import Changes
 from harness.worker.handle import Fault
@@ -38,8 +40,10 @@ _SEED_BITS = 53
 _AUDITED_TENSORS = 12
 # A judge and its two workers.
 _PROCESSES = 3
-# More than this, kept for the next judgement, would be missed by the other judge of a pair.
+# More than this, kept for the next judgement, would be missed by the device's other judges.
 _PAIRED_KEPT_BYTES = 1 << 30
+# With less of a shared GPU free than this, a failure may be that of an allocation which nothing checked.
+_LOW_FREE_SHARE = 0.2
 _GPU_CODE = re.compile(r"__global__|cuda_sources|@triton\.|\.cu['\"]")
 
 
@@ -55,8 +59,10 @@ class Judgement:
         progress: Progress,
         keeper: Keeper | None = None,
         paired: bool = False,
+        seat: Seat | None = None,
     ) -> None:
-        self._paired, self._is_warm = paired, False
+        self._paired, self._seat, self._is_warm = paired, seat or Seat(), False
+        self._company: Company | None = None
         self._keeper, self._may_keep = keeper, False
         self._workshop, self._problem, self._solution, self._policy = workshop, problem, solution, policy
         self._options, self._result, self._progress = options, result, progress
@@ -76,6 +82,15 @@ class Judgement:
         }
 
     def close(self) -> None:
+        try:
+            self._close_workers()
+        finally:
+            if company := self._company:
+                company.close()
+                self._result.stages["alone"] = round(company.seconds_alone, 4)
+                self._result.stages["waiting"] = round(company.seconds_waited, 4)
+
+    def _close_workers(self) -> None:
         if self._paired and self._may_keep:
             held = sum(buffer.size for buffer in self._bench.reference.buffers.values())
             self._may_keep = held <= _PAIRED_KEPT_BYTES
@@ -95,6 +110,8 @@ class Judgement:
             yield
         except BaseException as error:
             self._may_keep &= isinstance(error, Stop) and error.status in SOLUTION_FAILURES
+            if self._company and (free := conditions.free_share(self._device)) < _LOW_FREE_SHARE:
+                self._result.add("memory_low", "note", f"Only {free:.0%} of the GPU's memory was free.")
             if isinstance(error, Fault | torch.OutOfMemoryError) and room.lacked_room(self._bench, error):
                 self._may_keep = False
                 message = (
@@ -104,19 +121,26 @@ class Judgement:
                 raise Stop("not_run", "out_of_memory", message) from None
             raise
 
-    def preparing(self) -> contextlib.AbstractContextManager[None]:
-        return conditions.quiet_on(self._device) if self._paired else contextlib.nullcontext()
+    @contextlib.contextmanager
+    def preparing(self) -> Iterator[None]:
+        """A paired judge joins the others on its device here, and leaves them on `close`."""
+        if self._paired:
+            self._company = Company(self._device, self._seat)
+            self._company.join()
+        yield
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
+        """A paired judge takes none: it has the others stand still only while it times."""
         with contextlib.ExitStack() as locks:
-            with contextlib.ExitStack() as wait:
-                # A loaded solution's threads must not run during another's turn.
-                if self._paired:
-                    wait.enter_context(self._bench.solution.worker.paused_when_idle())
+            if not self._paired:
                 locks.enter_context(conditions.turn_on(self._device, self._say_waiting))
-            self._bench.hush = functools.cache(lambda: locks.enter_context(conditions.quiet_on(self._device)))
+                locks.enter_context(conditions.quiet_on(self._device))
             yield
+
+    def _let_others_work(self) -> None:
+        if self._company:
+            self._company.join()
 
     def _say_waiting(self) -> None:
         self._progress("waiting for another run to finish with the GPU")
@@ -139,6 +163,8 @@ class Judgement:
                 )
         place = torch.device(str(self._device))
         self._bench = Bench(self._problem, self._policy, self._result, lambda: self._start_side(None), place)
+        if self._company:
+            self._bench.hush = self._company.hush
         if self._keeper:
             self._keeper.turn_to(repr((self._problem.hash, self._constants, self._policy, self._device)))
         if self._solution:
@@ -158,6 +184,9 @@ class Judgement:
             self._workshop.start_worker(self._problem, solution, self._policy, self._device, self._progress),
             self._bench.device,
         )
+        self._sides.append(side)
+        if self._company:
+            self._company.adopt(side.worker)
         side.worker.post(
             "load",
             problem=self._problem,
@@ -165,7 +194,6 @@ class Judgement:
             constants=self._constants,
             seed=self._bench.seed("load"),
         )
-        self._sides.append(side)
         return side
 
     @property
@@ -179,7 +207,7 @@ class Judgement:
         bench.reference.construct("main", self._constants, bench.seed("weights"), Changes())
         self._slots = bench.reference.slots()
         self._main = bench.new_instance("main", self._options.case or MAIN_CASE, self._constants)
-        # While the solution compiles. A pair's solutions are built already.
+        # While the solution compiles. A paired judge's solutions are built already.
         if self._solution and not self._may_need_gpu and not self._paired:
             with self.turn():
                 self.warm_reference()
@@ -290,7 +318,7 @@ class Judgement:
             room.if_it_fits(
                 self._bench, self._main, "timing", functools.partial(measure.measure, rivals=rivals)
             )
-            processes = _PROCESSES * (1 + self._paired) + len(rivals)
+            processes = _PROCESSES * (self._seat.seats if self._paired else 1) + len(rivals)
             conditions.note_conditions(self._result, self._device, processes)
 
     def _compiled_reference(self) -> dict[str, Side]:
@@ -311,7 +339,7 @@ class Judgement:
 
     def profile(self) -> None:
         assert self._solution
-        self._bench.hush()
+        self._let_others_work()
         known = self._keeper.trace if self._keeper else None
         self._may_keep &= bool(known)
         traces = kernels.trace_both(self._bench, self._main, known)
@@ -330,4 +358,5 @@ class Judgement:
 
     def check_stability(self) -> None:
         if "stability" in self._policy.checks:
+            self._let_others_work()
             variations.check_stability(self._bench, self._main)

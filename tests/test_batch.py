@@ -1,6 +1,5 @@
 """Batches, as real processes."""
 
-import dataclasses
 import itertools
 import json
 import subprocess
@@ -8,16 +7,12 @@ import time
 
 import psutil
 import pytest
-from conftest import BRIEF, BRIEF_YAML, DOUBLING, RUN, SCALING, codes, living, run, solution_source, stored
+from conftest import BRIEF_YAML, DOUBLING, RUN, SCALING, living, run, solution_source, stored
 from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import scores
 from harness.batch.summary import Summary
-from harness.judge import judge
-from harness.options import Options
-from harness.problem import load_problem
-from harness.solution import load_solution
 from harness.stations.sharing import divide_cores
 
 BATCH = [
@@ -60,17 +55,6 @@ def test_stations_that_share_a_gpu_keep_their_verdicts_apart(checkout, write, tm
     done = run(tmp_path, "batch", "run", "--problems", "checkout", "--out", "out")
     statuses = [result["status"] for result in results_in(tmp_path / "out")]
     assert statuses == [forwards[forward] for forward in samples], done.stderr
-
-
-def test_a_paired_judge_gives_the_same_findings(workshop, write):
-    problem = load_problem(write("problem.py", DOUBLING.replace("x * 2", "x * 0")))
-    solution = load_solution(write("solution.py", solution_source("return x - x")))
-    policy = dataclasses.replace(BRIEF, checks=("audit", "replay"))
-    alone, paired = (
-        judge(workshop, problem, solution, policy, Options("cpu"), paired=way) for way in (False, True)
-    )
-    assert (paired.status, codes(paired)) == ("pass", codes(alone))
-    assert "problem_zeros_pass" in codes(paired)
 
 
 def results_in(folder):

@@ -37,6 +37,10 @@ class _Item:
     built: Any = None
     losses: int = 0
 
+    @property
+    def problem(self) -> str:
+        return self.task.job.problem.hash
+
 
 class Dispatcher:
     def __init__(self, finish: Callable[[Task, Result], None]) -> None:
@@ -44,6 +48,8 @@ class Dispatcher:
         self._changed = threading.Condition()
         self._queues: dict[str, list[_Item]] = {"build": [], "judge": []}
         self._lanes: Counter[str] = Counter()
+        # By thread, the problem that each judge had last.
+        self._judged_by: dict[int, str] = {}
         self._in_hand = 0
         self._failure: BaseException | None = None
         self._ended = False
@@ -88,7 +94,7 @@ class Dispatcher:
         problem = None
         try:
             while item := self._take(kind, problem):
-                problem = item.task.job.problem.hash
+                problem = item.problem
                 try:
                     self._work(node, kind, item)
                 except Lost:
@@ -98,20 +104,25 @@ class Dispatcher:
         finally:
             with self._changed:
                 self._lanes[kind] -= 1
+                self._judged_by.pop(threading.get_ident(), None)
                 self._changed.notify_all()
 
     def _take(self, kind: str, problem: str | None) -> _Item | None:
-        """A judge keeps to one problem, and builds for itself where no builder is left."""
+        """A judge builds for itself where no builder is left."""
         with self._changed:
             while not self._ended:
                 if queue := self._queues[kind] or (not self._lanes["build"] and self._queues["build"]):
-                    alike = (
-                        item for item in queue if kind == "judge" and item.task.job.problem.hash == problem
-                    )
-                    queue.remove(item := next(alike, queue[0]))
+                    queue.remove(item := self._next_to_judge(queue, problem) if kind == "judge" else queue[0])
                     return item
                 self._changed.wait()
         return None
+
+    def _next_to_judge(self, queue: list[_Item], problem: str | None) -> _Item:
+        """A judge keeps to one problem, and then takes one that no other has: each keeps a reference."""
+        taken = set(self._judged_by.values())
+        item = min(queue, key=lambda each: (each.problem != problem, each.problem in taken))
+        self._judged_by[threading.get_ident()] = item.problem
+        return item
 
     def _work(self, node: Node, kind: str, item: _Item) -> None:
         if kind == "judge":

@@ -34,6 +34,10 @@ class BuildSession:
         threading.Thread(target=self._serve, daemon=True).start()
 
     @property
+    def is_busy(self) -> bool:
+        return self._busy_since is not None
+
+    @property
     def seconds_waited(self) -> float:
         since = self._busy_since
         return self._waited + (0 if since is None else time.monotonic() - since)

@@ -86,7 +86,7 @@ class Bench:
         self.doubts_tf32 = False
         # Set while untimed calls have it off: the error that timed calls, which have it on, may have.
         self.tf32_error: float | None = None
-        # Call before any time is relied on. It waits until nothing else is being started on the device.
+        # Call before any time is relied on. It waits until other judges on the device stand still.
         self.hush: Callable[[], None] = lambda: None
         self._counters: dict[str, Iterator[int]] = {}
 

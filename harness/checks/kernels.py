@@ -30,6 +30,7 @@ def trace_both(bench: Bench, instance: Instance, known: Trace | None) -> tuple[T
         side.worker.post("start_profiler")
     for side in sides:
         side.worker.collect()
+    bench.hush()
     call, inputs = bench.new_call(instance, timed=True), bench.draw(instance)
     traces = []
     for side in sides:

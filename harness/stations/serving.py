@@ -2,12 +2,14 @@
 
 import contextlib
 import faulthandler
+import json
 import os
 import select
 import socket
 import threading
 
 from harness.stations.job import Job
+from harness.timing.seat import Seat
 from harness.worker.channel import Channel
 from harness.workshop import Workshop
 
@@ -19,7 +21,7 @@ def _exit_with_caller(descriptor: int) -> None:
     os._exit(0)
 
 
-def main(descriptor: int, role: str) -> None:
+def main(descriptor: int, role: str, place: str = "{}") -> None:
     faulthandler.enable(all_threads=False)
     threading.Thread(target=_exit_with_caller, args=(descriptor,), daemon=True).start()
     channel = Channel(socket.socket(fileno=descriptor))
@@ -29,11 +31,18 @@ def main(descriptor: int, role: str) -> None:
         from harness.judge import judge
         from harness.keeper import Keeper
 
-        keeper, paired = Keeper(), role == "paired"
+        keeper, paired, seat = Keeper(), role == "paired", Seat(**json.loads(place))
         while True:
             job: Job = channel.receive_pickled()
             result = judge(
-                workshop, job.problem, job.solution, job.policy, job.options, keeper=keeper, paired=paired
+                workshop,
+                job.problem,
+                job.solution,
+                job.policy,
+                job.options,
+                keeper=keeper,
+                paired=paired,
+                seat=seat,
             )
             is_sound = result.status != "harness_error"
             try:

@@ -1,6 +1,7 @@
 """A judge in a process of its own. Whatever a problem's code does there costs one result."""
 
 import contextlib
+import json
 import os
 import socket
 import subprocess
@@ -9,6 +10,7 @@ from collections.abc import Collection
 
 from harness.result import Result, Stop
 from harness.stations.job import Job
+from harness.timing.seat import Seat
 from harness.worker import launch
 from harness.worker.channel import Channel
 
@@ -16,8 +18,11 @@ from harness.worker.channel import Channel
 class Station:
     """For one thread at a time."""
 
-    def __init__(self, device: str, cores: Collection[int] = (), paired: bool = False) -> None:
+    def __init__(
+        self, device: str, cores: Collection[int] = (), paired: bool = False, seat: Seat | None = None
+    ) -> None:
         self.device, self._cores, self.paired = device, cores, paired
+        self._seat = seat or Seat()
         self.last_problem: str | None = None
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -29,12 +34,14 @@ class Station:
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        role, seat = "paired" if self.paired else "alone", self._seat
+        # Its cores are the builds' too, and a thread for each would spin while it waits for the rest.
+        threads = {"OMP_NUM_THREADS": str(len(seat.timing_cores))} if seat.timing_cores else {}
         with theirs:
             self._process = subprocess.Popen(
-                launch.command(
-                    "harness.stations.serving", theirs.fileno(), "paired" if self.paired else "alone"
-                ),
-                pass_fds=[theirs.fileno()],
+                launch.command("harness.stations.serving", theirs.fileno(), role, json.dumps(vars(seat))),
+                pass_fds=[each for each in (theirs.fileno(), seat.roster) if each is not None],
+                env={**threads, **os.environ},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=self._log,
@@ -74,5 +81,6 @@ class Station:
         if process:
             process.kill()
             process.wait()
+            self._seat.mark(at_work=False)
             self._channel.close()
             self._log.close()

@@ -26,7 +26,7 @@ def turn_on(device: Device, on_wait: Callable[[], None]) -> contextlib.AbstractC
 
 
 def quiet_on(device: Device) -> contextlib.AbstractContextManager[None]:
-    """Held while a GPU is timed, and while a batch starts workers there. Never await a turn in it."""
+    """Take it within a turn. It waits until the judges of a batch stand still."""
     return _lock("quiet", device, lambda: None)
 
 
@@ -35,13 +35,17 @@ def _lock(kind: str, device: Device, on_wait: Callable[[], None]) -> Iterator[No
     if not device.is_cuda:
         yield
         return
+    with locked(lock_folder(kind, device), on_wait):
+        yield
+
+
+def lock_folder(kind: str, device: Device) -> Path:
     # Not TMPDIR, which differs from user to user. The folder stays, and holds nothing.
-    folder = Path("/tmp", f"kernel-harness-{kind}-{device.uuid}")
+    folder = Path("/tmp", f"kernel-harness-{kind}-{device.uuid or device.type}")
     with contextlib.suppress(FileExistsError):
         folder.mkdir()
         os.chmod(folder, 0o755)
-    with locked(folder, on_wait):
-        yield
+    return folder
 
 
 def driver_version() -> str | None:
@@ -49,6 +53,16 @@ def driver_version() -> str | None:
         pynvml.nvmlInit()
         return str(pynvml.nvmlSystemGetDriverVersion())
     return None
+
+
+def free_share(device: Device) -> float:
+    """Of its memory. It needs no CUDA context, so it answers on a full GPU too."""
+    if device.is_cuda:
+        with contextlib.suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            memory = pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByUUID(device.uuid))
+            return float(memory.free / memory.total)
+    return 1.0
 
 
 def note_conditions(result: Result, device: Device, own_processes: int) -> None:

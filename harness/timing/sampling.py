@@ -164,12 +164,7 @@ def _undisturbed(sides: Sequence[Side], pin: bool) -> Iterator[None]:
     core = {random.choice(sorted(allowed - {psutil.Process().cpu_num()} or allowed))} if pin else allowed
     with contextlib.ExitStack() as stack:
         for side in sides:
-            _set_cores(side, core)
-            stack.callback(_set_cores, side, allowed)
+            side.worker.child.move_to(core)
+            stack.callback(side.worker.child.move_to, allowed)
             stack.enter_context(side.worker.paused_when_idle())
         yield
-
-
-def _set_cores(side: Side, cores: set[int]) -> None:
-    with contextlib.suppress(OSError):
-        os.sched_setaffinity(side.worker.child.pid, cores)

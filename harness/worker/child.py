@@ -15,6 +15,8 @@ from harness.worker.channel import Channel
 _OUTPUT_TAIL_BYTES = 4096
 # How long the parent gets to say how a child ended, or to end one.
 _REPORT_SECONDS = 5
+# Short, since another judge's timing may be waiting for this one to notice it.
+_LOOK_SECONDS = 0.01
 
 
 class TimedOut(Exception):
@@ -67,14 +69,19 @@ class Child:
         except OSError:
             raise self._ending() from None
 
-    def receive(self, deadline: Callable[[], float]) -> dict[str, Any]:
+    def receive(
+        self, deadline: Callable[[], float], meanwhile: Callable[[], None] | None = None
+    ) -> dict[str, Any]:
         """`deadline` is asked again as time passes, since a build moves it."""
         poller = select.poll()
         for watched in (self.channel, self._life):
             poller.register(watched.socket, select.POLLIN)
+        step = _LOOK_SECONDS if meanwhile else 1
 
         def wait() -> None:
-            while not (ready := dict(poller.poll(max(0, min(1, deadline() - time.monotonic())) * 1000))):
+            while not (ready := dict(poller.poll(max(0, min(step, deadline() - time.monotonic())) * 1000))):
+                if meanwhile:
+                    meanwhile()
                 if time.monotonic() >= deadline():
                     raise TimedOut
             if self.channel.socket.fileno() not in ready:
@@ -100,6 +107,16 @@ class Child:
         if self._life.socket.fileno() >= 0:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.pid, number)
+
+    def move_to(self, cores: set[int]) -> None:
+        if self._life.socket.fileno() >= 0:
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(self.pid, cores)
+
+    def end(self) -> None:
+        """Waits until it has gone, and with it any kernel that it left running."""
+        self.signal(signal.SIGKILL)
+        self._ending()
 
     def close(self) -> None:
         """When this socket closes, the parent ends the child and all that it started."""

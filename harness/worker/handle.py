@@ -25,6 +25,8 @@ _CUDA_ERROR = re.compile(
 )
 _ACTIVITIES = {"load": "being imported", "construct": "being constructed", "start": "starting"}
 _MESSAGE_CHARS = 800
+# These may take long, and leave no work on the device that outlasts a pause.
+_HOST_OPERATIONS = {"start", "load_libraries", "load", "construct", "start_profiler"}
 
 
 class Fault(Stop):
@@ -55,7 +57,11 @@ class Worker:
         self._files = {str(path): text for path, text in files.items()}
         self._subject = "The reference" if is_reference else "The solution"
         self._asked: list[str] = []
+        self._awaited: str | None = None
         self._pauses = False
+        # Where judges share a device: lets another time, and tells how long that and their work have taken.
+        self.give_way: Callable[[], None] | None = None
+        self.seconds_lost: Callable[[], float] = lambda: 0.0
 
     @contextlib.contextmanager
     def paused_when_idle(self) -> Iterator[None]:
@@ -72,7 +78,15 @@ class Worker:
     def is_idle(self) -> bool:
         return not self._asked
 
+    @property
+    def can_stand_still(self) -> bool:
+        """Whether stopping its processes now would leave the device idle."""
+        return self.builds.is_busy or {*self._asked, self._awaited} - {None} <= _HOST_OPERATIONS
+
     def close(self) -> None:
+        if self.give_way and not self.can_stand_still:
+            self.child.end()
+        self._asked, self._awaited = [], None
         self.child.close()
 
     def ask(self, operation: str, descriptors: Sequence[int] = (), **arguments: Any) -> dict[str, Any]:
@@ -81,6 +95,8 @@ class Worker:
 
     def post(self, operation: str, descriptors: Sequence[int] = (), **arguments: Any) -> None:
         """Asks without waiting. Operations run in order."""
+        if self.give_way:
+            self.give_way()
         self._asked.append(operation)
         if self._pauses:
             self.child.signal(signal.SIGCONT)
@@ -92,9 +108,10 @@ class Worker:
         """Waits for all that was posted, and gives the last reply."""
         reply: dict[str, Any] = {}
         while self._asked:
-            operation = self._asked.pop(0)
+            operation = self._awaited = self._asked.pop(0)
             with self.reading():
                 reply = self._receive(operation)
+                self._awaited = None
                 if self.builds.stop:
                     raise self.builds.stop
                 if "error" in reply:
@@ -128,10 +145,13 @@ class Worker:
             ) from None
 
     def _receive(self, operation: str) -> dict[str, Any]:
-        start = time.monotonic() - self.builds.seconds_waited
+        def excused() -> float:
+            return self.builds.seconds_waited + self.seconds_lost()
+
+        start = time.monotonic() - excused()
         activity = _ACTIVITIES.get(operation, "running")
         try:
-            return self.child.receive(lambda: start + self.timeout + self.builds.seconds_waited)
+            return self.child.receive(lambda: start + self.timeout + excused(), self.give_way)
         except TimedOut:
             flood = f" It wrote {self.child.output_bytes / 1e6:.0f} MB of output." * (
                 self.child.output_bytes > 1e6

@@ -19,7 +19,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from harness.device import Device
 from harness.problem import Problem
 from harness.solution import Solution
-from harness.worker import loading, sandbox, sanitized, tracing
+from harness.worker import footprint, loading, sandbox, sanitized, tracing
 from harness.worker.buffers import Buffer, Placement
 from harness.worker.channel import Channel
 from harness.worker.construction import Changes, construct
@@ -188,6 +188,12 @@ class Runner:
             inputs = vars(reference or own)["get_inputs"]()
         with torch.no_grad():
             self._models[instance].to("meta")(*inputs)
+
+    def prepare_footprints(self) -> None:
+        footprint.warm_up()
+
+    def footprint(self, problem: Problem, constants: Mapping[str, Any]) -> dict[str, Any]:
+        return footprint.of_reference(problem, constants)
 
     def attach(self, name: str, size: int) -> None:
         (descriptor,) = self._channel.descriptors
