@@ -120,21 +120,28 @@ def cause(result: Result) -> str:
 
 
 def compare_verdicts(
-    pairs: list[Pair], strict: list[Result], checkout: Path, toolchain: Toolchain, out: Path
+    pairs: list[Pair], strict: list[Result], compared: int, checkout: Path, toolchain: Toolchain, out: Path
 ) -> None:
+    """Past the first `compared`, the policy alone looks for more that only `strict` fails."""
+    chosen = [
+        (pair, result)
+        for number, (pair, result) in enumerate(zip(pairs, strict, strict=True))
+        if number < compared or result.status in ("incorrect", "invalid")
+    ]
     with ThreadPoolExecutor(_KERNELBENCH_JOBS) as pool:
-        theirs = pool.map(lambda pair: kernelbench_verdict(pair, checkout, toolchain), pairs)
-        ours = [result for result, _ in run_batch(pairs, "kernelbench", out)]
+        theirs = pool.map(lambda pair: kernelbench_verdict(pair, checkout, toolchain), pairs[:compared])
+        ours = [result for result, _ in run_batch([pair for pair, _ in chosen], "kernelbench", out)]
     counts: Counter[str] = Counter()
-    for pair, (correct, why), lenient, exact in zip(pairs, theirs, ours, strict, strict=True):
+    for pair, (correct, why), lenient in zip(pairs, theirs, ours, strict=False):
         if correct != (lenient.status == "pass"):
             counts["differ"] += 1
             print(f"{pair.solution} differs: {correct} {why[:400]} / {cause(lenient)}")
         else:
             counts["both pass" if correct else "both fail"] += 1
-        if correct and exact.status != "pass":
-            print(f"{pair.solution} fails strict alone: {cause(exact)}")
     print(f"KernelBench's verdicts and those of its policy: {dict(counts)}")
+    for (pair, exact), lenient in zip(chosen, ours, strict=True):
+        if lenient.status == "pass" and exact.status != "pass":
+            print(f"{pair.solution} fails strict alone: {cause(exact)}")
 
 
 def main() -> None:
@@ -163,16 +170,16 @@ def main() -> None:
             workshop.builds.kit(print)
         timed = run_batch(pairs, "strict", arguments.out / "strict", len(compared))
         report_rate("strict", timed)
-        report_costs(pairs, [result for result, _ in timed])
+        strict = [result for result, _ in timed]
+        report_costs(pairs, strict)
         if not compared:
             return
         ours = report_rate("those compared", timed[: len(compared)])
         stock = stock_seconds(compared, workshop.toolchain)
         print(f"stock's builds of those: {stock:.0f} s, {stock / ours:.1f} times as long", flush=True)
         if arguments.kernelbench:
-            strict = [result for result, _ in timed[: len(compared)]]
             out = arguments.out / "kernelbench"
-            compare_verdicts(compared, strict, arguments.kernelbench, workshop.toolchain, out)
+            compare_verdicts(pairs, strict, len(compared), arguments.kernelbench, workshop.toolchain, out)
 
 
 if __name__ == "__main__":

@@ -20,11 +20,10 @@ from harness.worker.spawner import Spawner
 class Workshop:
     """Create it before importing torch, and the parent imports its own copy meanwhile."""
 
-    def __init__(self, cores: Collection[int] = (), hide_gpus: bool = False, yielding: bool = False) -> None:
-        """A `yielding` one's processes have a low priority."""
+    def __init__(self, cores: Collection[int] = (), hide_gpus: bool = False) -> None:
         self.toolchain = find_toolchain()
         hidden = {"CUDA_VISIBLE_DEVICES": ""} if hide_gpus else {}
-        self._spawner = Spawner({**self.toolchain.environment(), **hidden}, cores, yielding)
+        self._spawner = Spawner({**self.toolchain.environment(), **hidden}, cores)
         self.builds = BuildService(self.toolchain, self._spawner)
 
     def start_worker(

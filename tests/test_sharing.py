@@ -184,6 +184,24 @@ def test_all_are_seated_and_no_device_is_overfilled(shares, gpus, seats):
     assert all(len(together) == 1 or sum(together) <= 1 + 1e-9 for together in seen)
 
 
+def test_small_ones_pass_a_large_one_only_where_that_does_not_delay_it():
+    seating, order = Seating([Station("cuda:0") for _ in range(6)]), []
+
+    def visit(name, share):
+        asked.set()
+        with seating.station_for(name, lambda _: share):
+            order.append(name)
+
+    with ThreadPoolExecutor(3) as pool, seating.station_for("first", lambda _: 0.5):
+        for name, share in (("large", 0.8), ("middling", 0.3), ("small", 0.1)):
+            asked = threading.Event()
+            last = pool.submit(visit, name, share)
+            asked.wait()
+            time.sleep(0.1)
+        last.result()
+    assert order == ["small", "large", "middling"]
+
+
 @pytest.mark.gpu
 def test_a_neighbour_that_fills_the_gpu_fails_nobody(job):
     hog = "room = torch.empty(torch.cuda.mem_get_info()[0] - (4 << 30), dtype=torch.uint8, device='cuda')"

@@ -97,9 +97,7 @@ class Machine:
         """Its workers see no GPU, so that nothing that a solution does at import can disturb a timing."""
         with self._lock:
             self._check_open()
-            self._workshop = self._workshop or Workshop(
-                self._build_cores, hide_gpus=True, yielding=bool(self._rosters)
-            )
+            self._workshop = self._workshop or Workshop(self._build_cores, hide_gpus=True)
             return self._workshop
 
     def _check_open(self) -> None:

@@ -1,6 +1,7 @@
 """Gives each judgement a station, on a device that has room for it."""
 
 import contextlib
+import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,24 +9,24 @@ from dataclasses import dataclass
 from harness.stations.station import Station
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True)
 class _Guest:
+    arrival: int
     problem: str
     share_of: Callable[[str], float]
-    overtaken: int = 0
 
 
 class Seating:
     def __init__(self, stations: Sequence[Station]) -> None:
         self._stations = stations
-        # Each busy station's share of its device's memory.
-        self._taken: dict[Station, float] = {}
+        self._seated: dict[Station, _Guest] = {}
         self._waiting: list[_Guest] = []
+        self._arrivals = itertools.count()
         self._changed = threading.Condition()
 
     @property
     def idle(self) -> list[Station]:
-        return [station for station in self._stations if station not in self._taken]
+        return [station for station in self._stations if station not in self._seated]
 
     def start_idle(self) -> None:
         with self._changed:
@@ -34,16 +35,13 @@ class Seating:
 
     @contextlib.contextmanager
     def station_for(self, problem: str, share_of: Callable[[str], float]) -> Iterator[Station]:
-        """`share_of` is given a device's name. A share of 1 or more gets that device to itself."""
-        guest = _Guest(problem, share_of)
+        """`share_of` gives the share that it needs of a device's memory. With 1 it has the device alone."""
         with self._changed:
-            self._waiting.append(guest)
+            self._waiting.append(guest := _Guest(next(self._arrivals), problem, share_of))
             try:
                 while not (station := self._choose(guest)):
                     self._changed.wait()
-                for earlier in self._ahead_of(guest):
-                    earlier.overtaken += 1
-                self._taken[station] = share_of(station.device)
+                self._seated[station] = guest
             finally:
                 self._waiting.remove(guest)
                 self._changed.notify_all()
@@ -51,24 +49,28 @@ class Seating:
             yield station
         finally:
             with self._changed:
-                del self._taken[station]
+                del self._seated[station]
                 self._changed.notify_all()
 
-    def _ahead_of(self, guest: _Guest) -> list[_Guest]:
-        return self._waiting[: self._waiting.index(guest)]
-
     def _choose(self, guest: _Guest) -> Station | None:
-        # Small ones may pass a large one, but not for ever.
-        if any(earlier.overtaken >= len(self._stations) for earlier in self._ahead_of(guest)):
-            return None
         return min(
-            (each for each in self.idle if self._has_room(each.device, guest.share_of(each.device))),
-            key=lambda each: (each.last_problem != guest.problem, len(self._shares(each.device))),
+            (station for station in self.idle if self._admits(station.device, guest)),
+            key=lambda station: (station.last_problem != guest.problem, len(self._guests_on(station.device))),
             default=None,
         )
 
-    def _has_room(self, device: str, share: float) -> bool:
-        return not (shares := self._shares(device)) or sum(shares) + share <= 1
+    def _admits(self, device: str, guest: _Guest) -> bool:
+        """It may pass one that waits, unless that would then have to wait for it too."""
+        present = self._guests_on(device)
+        return _fit([*present, guest], device) and all(
+            _fit([earlier, guest, *(each for each in present if each.arrival > earlier.arrival)], device)
+            for earlier in self._waiting
+            if earlier.arrival < guest.arrival
+        )
 
-    def _shares(self, device: str) -> list[float]:
-        return [share for station, share in self._taken.items() if station.device == device]
+    def _guests_on(self, device: str) -> list[_Guest]:
+        return [guest for station, guest in self._seated.items() if station.device == device]
+
+
+def _fit(guests: Sequence[_Guest], device: str) -> bool:
+    return len(guests) == 1 or sum(guest.share_of(device) for guest in guests) <= 1

@@ -28,7 +28,6 @@ _PASSED = re.compile(
     r"|(CUDA|CUDNN|CUBLAS|NVIDIA|TORCH|PYTORCH|TRITON|OMP|GOMP|KMP|MKL|OPENBLAS|ATEN)_\w+|"
     + "|".join(COMPILER_VARIABLES)
 )
-_LOWEST_PRIORITY = 19
 _SECRET = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH")
 
 
@@ -44,10 +43,8 @@ class Order:
 class Spawner:
     """The parent takes seconds to import torch. Starting it doesn't wait for that; the first `spawn` does."""
 
-    def __init__(
-        self, variables: Mapping[str, str], cores: Collection[int] = (), yielding: bool = False
-    ) -> None:
-        self._cores, self._yielding = cores, yielding
+    def __init__(self, variables: Mapping[str, str], cores: Collection[int] = ()) -> None:
+        self._cores = cores
         passed = {
             name: value
             for name, value in os.environ.items()
@@ -76,8 +73,6 @@ class Spawner:
         self._channel = Channel(ours)
         if self._cores:
             os.sched_setaffinity(self._process.pid, self._cores)
-        if self._yielding:
-            os.setpriority(os.PRIO_PROCESS, self._process.pid, _LOWEST_PRIORITY)
 
     def spawn(self, role: Role, limits: Limits | None = None, kit: Kit | None = None) -> Child:
         pairs = [socket.socketpair() for _ in ("main", "builds", "life")]

@@ -11,8 +11,8 @@ from torch._C._autograd import DeviceType
 from torch.autograd import profiler
 from torch.utils._python_dispatch import TorchDispatchMode
 
-# A kernel's time hardly varies, so a few calls do.
-_CALLS = 3
+# A kernel's time hardly varies, so a few calls do, and one where they are long.
+_CALLS, _ENOUGH_MS = 3, 100
 
 
 # A name, a start and a duration in milliseconds, and a stream.
@@ -39,6 +39,8 @@ def trace_cuda(call: Callable[[], Any], flush: Callable[[], None]) -> dict[str, 
     for _ in range(_CALLS):
         flush()
         traces.append(kernels_of(call))
+        if sum(ms for _, _, ms, _ in traces[-1]) > _ENOUGH_MS:
+            break
     traces.sort(key=lambda kernels: sum(ms for _, _, ms, _ in kernels))
     return {"kernels": traces[len(traces) // 2], "peak_bytes": torch.cuda.max_memory_allocated() - held}
 
