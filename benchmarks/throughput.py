@@ -61,16 +61,17 @@ def draw_pairs(sources: list[list[Path]], count: int, seed: int) -> list[Pair]:
     return [pair for row in itertools.zip_longest(*orders) for pair in row if pair][:count]
 
 
-def run_batch(pairs: list[Pair], policy: str, out: Path, first: int = 0) -> list[tuple[Result, float]]:
-    """Each pair's result, and when it came. The `first` pairs go ahead of the rest."""
+def run_batch(pairs: list[Pair], policy: str, out: Path) -> list[tuple[Result, float]]:
+    """Each pair's result, and when it came. No build or audit is cached at the start."""
     (out / "problems").mkdir(parents=True)
     with (out / "entries.jsonl").open("w") as lines:
-        for number, pair in enumerate(pairs):
-            # A batch takes its problems in the order of their names.
-            name = f"{'ab'[number >= first]}_{content_hash(pair.problem)[:8]}"
+        for pair in pairs:
+            name = f"problem_{content_hash(pair.problem)[:8]}"
             shutil.copy(pair.problem, out / f"problems/{name}.py")
             print(json.dumps({"problem": name, "code": pair.solution.read_text()}), file=lines)
     flags = f"batch entries.jsonl --problems problems --out results --policy {policy}".split()
+    (out / "cache").mkdir()
+    use_empty_cache((out / "cache").absolute())
     started = time.time()
     subprocess.run([sys.executable, "-m", "harness", *flags], cwd=out, stdout=subprocess.DEVNULL)
     paths = [next(out.glob(f"results/line{number + 1}-*.json")) for number in range(len(pairs))]
@@ -164,22 +165,20 @@ def main() -> None:
     arguments = parser.parse_args()
     pairs = draw_pairs(arguments.source, arguments.count, arguments.seed)
     compared = pairs[: arguments.compared]
-    with tempfile.TemporaryDirectory() as empty:
-        use_empty_cache(Path(empty))
-        with Workshop() as workshop:
-            workshop.builds.kit(print)
-        timed = run_batch(pairs, "strict", arguments.out / "strict", len(compared))
-        report_rate("strict", timed)
-        strict = [result for result, _ in timed]
-        report_costs(pairs, strict)
-        if not compared:
-            return
-        ours = report_rate("those compared", timed[: len(compared)])
-        stock = stock_seconds(compared, workshop.toolchain)
-        print(f"stock's builds of those: {stock:.0f} s, {stock / ours:.1f} times as long", flush=True)
-        if arguments.kernelbench:
-            out = arguments.out / "kernelbench"
-            compare_verdicts(pairs, strict, len(compared), arguments.kernelbench, workshop.toolchain, out)
+    with Workshop() as workshop:
+        workshop.builds.kit(print)
+    timed = run_batch(pairs, "strict", arguments.out / "strict")
+    ours, strict = report_rate("strict", timed), [result for result, _ in timed]
+    report_costs(pairs, strict)
+    if not compared:
+        return
+    if compared != pairs:
+        ours = report_rate("those compared", run_batch(compared, "strict", arguments.out / "compared"))
+    stock = stock_seconds(compared, workshop.toolchain)
+    print(f"stock's builds of {len(compared)}: {stock:.0f} s, {stock / ours:.1f} times as long", flush=True)
+    if arguments.kernelbench:
+        out = arguments.out / "kernelbench"
+        compare_verdicts(pairs, strict, len(compared), arguments.kernelbench, workshop.toolchain, out)
 
 
 if __name__ == "__main__":

@@ -6,14 +6,13 @@ import functools
 import re
 import secrets
 from collections.abc import Iterator
-from pathlib import Path
 
 import torch
 
 from harness import device as devices
 from harness import recording
 from harness.build.service import Progress
-from harness.checks import audit, kernels, room, sanitizing, suite, variations
+from harness.checks import audit, facts, kernels, room, sanitizing, suite, variations
 from harness.checks.bench import Bench
 from harness.checks.pairing import Pairing
 from harness.keeper import Keeper
@@ -22,12 +21,10 @@ from harness.policy import Policy
 from harness.problem import MAIN_CASE, Problem
 from harness.result import SOLUTION_FAILURES, Finding, Result, Stop
 from harness.solution import Solution
-from harness.storage import remembered
 from harness.timing import conditions, measure
 from harness.timing.company import Company
 from harness.timing.profile import profile_of
 from harness.timing.seat import Seat
-from harness.userfile import digest
 from harness.worker.construction import Changes
 from harness.worker.handle import Fault
 from harness.worker.protocol import WatchedRun
@@ -36,8 +33,6 @@ from harness.workshop import Workshop
 
 # Any JSON reader holds a seed of this many bits exactly.
 _SEED_BITS = 53
-# A verdict audits this many inputs and parameters one by one; the `audit` command does all.
-_AUDITED_TENSORS = 12
 # A judge and its two workers.
 _PROCESSES = 3
 # More than this, kept for the next judgement, would be missed by the device's other judges.
@@ -110,8 +105,8 @@ class Judgement:
             yield
         except BaseException as error:
             self._may_keep &= isinstance(error, Stop) and error.status in SOLUTION_FAILURES
-            if self._company and (free := conditions.free_share(self._device)) < _LOW_FREE_SHARE:
-                self._result.add("memory_low", "note", f"Only {free:.0%} of the GPU's memory was free.")
+            if self._company and conditions.free_share(self._device) < _LOW_FREE_SHARE:
+                self._note_low_memory()
             if isinstance(error, Fault | torch.OutOfMemoryError) and room.lacked_room(self._bench, error):
                 self._may_keep = False
                 message = (
@@ -120,6 +115,12 @@ class Judgement:
                 )
                 raise Stop("not_run", "out_of_memory", message) from None
             raise
+        finally:
+            if self._company and self._sides and self._bench.shadow_lacked_room:
+                self._note_low_memory()
+
+    def _note_low_memory(self) -> None:
+        self._result.add("memory_low", "note", "The device's memory was nearly full during this judgement.")
 
     @contextlib.contextmanager
     def preparing(self) -> Iterator[None]:
@@ -229,25 +230,7 @@ class Judgement:
             return
         self._is_warm = True
         self.try_reference()
-        policy = self._policy
-        code = digest(Path(audit.__file__).read_text())
-        key = (
-            code,
-            self._problem.hash,
-            self._constants,
-            policy.precision,
-            policy.timing.mode,
-            self._device.name,
-            torch.__version__,
-        )
-        self._flops, self._bench.uses_cudnn = remembered(
-            ("work", *key), lambda: audit.count_work(self._bench, self._main)
-        )
-        if "audit" in policy.checks:
-            found = remembered(
-                ("audit", *key), lambda: [vars(finding) for finding in self.audit(_AUDITED_TENSORS)]
-            )
-            self._result.findings += [Finding(**finding) for finding in found]
+        self._flops = facts.study(self._bench, self._main, self._slots, self._device.name)
 
     def audit(self, most_tensors: int | None = None) -> list[Finding]:
         return audit.audit(self._bench, self._main, self._slots, most_tensors)

@@ -86,12 +86,15 @@ def save_result(result: Result, folder: Path) -> Path:
     return path
 
 
-def remembered(key: tuple[object, ...], compute: Callable[[], Any]) -> Any:
+def remembered(
+    key: tuple[object, ...], compute: Callable[[], Any], is_final: Callable[[], bool] = lambda: True
+) -> Any:
     """A JSON value that is worked out once and kept in the cache, where the cache can be written."""
     path = cache_root() / "facts" / f"{digest(repr(key))[:32]}.json"
     with contextlib.suppress(OSError, ValueError):
         return json.loads(path.read_text())
     value = compute()
-    with contextlib.suppress(OSError):
-        write_atomically(path, json.dumps(value).encode())
+    if is_final():
+        with contextlib.suppress(OSError):
+            write_atomically(path, json.dumps(value).encode())
     return value

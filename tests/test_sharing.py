@@ -151,6 +151,20 @@ def test_a_paired_judge_gives_the_same_findings(workshop, write):
     assert "problem_zeros_pass" in codes(paired)
 
 
+def test_what_a_full_device_hid_is_said_and_not_remembered(workshop, job, tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNEL_HARNESS_CACHE", str(tmp_path / "cache"))
+    (full := tmp_path / "full").touch()
+    forward = f"""if torch._C._len_torch_dispatch_stack() and __import__("os").path.exists({str(full)!r}):
+            raise MemoryError
+        return x[None] @ (2 * torch.eye(size))"""
+    task = job("product", "return (x + x)[None]", problem=DOUBLING.replace("return x * 2", forward))
+    crowded = judge(workshop, task.problem, task.solution, task.policy, task.options, paired=True)
+    full.unlink()
+    roomy = judge(workshop, task.problem, task.solution, task.policy, task.options, paired=True)
+    assert (crowded.timing.flops, "memory_low" in codes(crowded)) == (None, True)
+    assert (roomy.timing.flops, "memory_low" in codes(roomy)) == (2 * 64 * 64, False)
+
+
 def test_memory_is_told_ahead_by_the_largest_tensor(workshop, job):
     def needed(name, forward):
         return sizer.bytes_for(job(name, problem=DOUBLING.replace("x * 2", forward)))

@@ -86,6 +86,7 @@ class Bench:
         self.doubts_tf32 = False
         # Set while untimed calls have it off: the error that timed calls, which have it on, may have.
         self.tf32_error: float | None = None
+        self.shadow_lacked_room = False
         # Call before any time is relied on. It waits until other judges on the device stand still.
         self.hush: Callable[[], None] = lambda: None
         self._counters: dict[str, Iterator[int]] = {}
@@ -203,8 +204,9 @@ class Bench:
         except Fault as fault:
             if fault.is_fatal:
                 raise
+            self.shadow_lacked_room |= fault.finding.code == "out_of_memory"
         except torch.OutOfMemoryError:
-            pass
+            self.shadow_lacked_room = True
         self.drop_shadow()
         return None
 

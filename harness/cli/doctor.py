@@ -15,6 +15,7 @@ from harness.build.toolchain import Toolchain
 from harness.cli import exits, flags
 from harness.policy import Policy
 from harness.report import terminal
+from harness.report.text import counted
 from harness.result import Stop
 from harness.storage import cache_root
 from harness.workshop import Workshop
@@ -70,7 +71,7 @@ def _tools(tools: Toolchain) -> Iterator[Row]:
 
 
 def _devices() -> Iterator[Row]:
-    yield Row("CPU", "ok", f"{device.cpu().name}, {device.cpu().cores} cores")
+    yield Row("CPU", "ok", f"{device.cpu().name}, {counted(device.cpu().cores or 1, 'core')}")
     for gpu in device.gpus():
         yield Row(str(gpu), "ok", f"{gpu.name}, compute capability {gpu.capability}")
     if not device.gpus():

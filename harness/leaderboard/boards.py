@@ -82,7 +82,7 @@ def _grouped(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Ke
 def _conditions(result: Result) -> tuple[str, tuple[str, str], str]:
     assert result.device and result.policy
     cores = result.device.get("cores")
-    device = str(result.device.get("name")) + f" ({cores} cores)" * bool(cores)
+    device = str(result.device.get("name")) + f" ({cores} core{'s' * (cores != 1)})" * bool(cores)
     return device, (result.policy.name, result.policy.hash), str(result.settings.get("precision"))
 
 

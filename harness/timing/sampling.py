@@ -115,10 +115,9 @@ class Sampler:
 
     def _round(self) -> tuple[Trial, list[Reply]]:
         bench = self._bench
-        inputs, call = (
-            self._feed.next(),
-            bench.new_call(self._instance, timed=True, rehearsals=self._rehearsals),
-        )
+        # Rehearsals aren't compared. With a fixed number, a fault in every other call could hide in them.
+        rehearsals = self._rehearsals and self._rehearsals + self._random.randint(0, 1)
+        inputs, call = self._feed.next(), bench.new_call(self._instance, timed=True, rehearsals=rehearsals)
         if self._has_memory:
             bench.reference.worker.ask("checkpoint", instance=call.instance)
         replies = {}
