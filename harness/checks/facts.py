@@ -34,9 +34,8 @@ def study(bench: Bench, instance: Instance, slots: Sequence[Slot], device_name: 
         # What a full device kept from being known may be known next time.
         return remembered((name, *key), compute, is_final=lambda: not bench.shadow_lacked_room)
 
-    flops: int | None
     flops, bench.uses_cudnn = fact("work", lambda: audit.count_work(bench, instance))
     if "audit" in policy.checks:
         found = fact("audit", lambda: list(map(vars, audit.audit(bench, instance, slots, _AUDITED_TENSORS))))
         bench.result.findings += [Finding(**finding) for finding in found]
-    return flops
+    return int(flops) if flops else None
