@@ -15,7 +15,6 @@ from conftest import BRIEF, DOUBLING, codes, living, solution_source
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness import device as devices
 from harness.judge import judge
 from harness.options import Options
 from harness.problem import load_problem
@@ -58,6 +57,10 @@ def held(name, judged):
     raise AssertionError(judged.result())
 
 
+def judge_here(workshop, task, paired):
+    return judge(workshop, task.problem, task.solution, task.policy, task.options, paired=paired)
+
+
 @pytest.fixture
 def job(write):
     def make(name, forward="return x + x", top="", problem=DOUBLING, device="cpu", **policy):
@@ -74,8 +77,6 @@ def job(write):
 @pytest.fixture(scope="module", params=DEVICES)
 def pair(request):
     """Two stations on one device."""
-    if request.param != "cpu" and not devices.gpus():
-        pytest.skip("needs a GPU")
     roster = sealed_file(2)
     seats = [Seat(number, 2, roster, [min(os.sched_getaffinity(0))]) for number in range(2)]
     with contextlib.ExitStack() as stack:
@@ -140,13 +141,11 @@ def test_a_station_that_dies_while_it_times_holds_nobody_up(pair, start):
     assert other.result().status == "pass"
 
 
-def test_a_paired_judge_gives_the_same_findings(workshop, write):
-    problem = load_problem(write("problem.py", DOUBLING.replace("x * 2", "x * 0")))
-    solution = load_solution(write("solution.py", solution_source("return x - x")))
-    policy = dataclasses.replace(BRIEF, checks=("audit", "replay"))
-    alone, paired = (
-        judge(workshop, problem, solution, policy, Options("cpu"), paired=way) for way in (False, True)
+def test_a_paired_judge_gives_the_same_findings(workshop, job):
+    task = job(
+        "zeros", "return x - x", problem=DOUBLING.replace("x * 2", "x * 0"), checks=("audit", "replay")
     )
+    alone, paired = (judge_here(workshop, task, paired=way) for way in (False, True))
     assert (paired.status, codes(paired)) == ("pass", codes(alone))
     assert "problem_zeros_pass" in codes(paired)
 
@@ -158,9 +157,9 @@ def test_what_a_full_device_hid_is_said_and_not_remembered(workshop, job, tmp_pa
             raise MemoryError
         return x[None] @ (2 * torch.eye(size))"""
     task = job("product", "return (x + x)[None]", problem=DOUBLING.replace("return x * 2", forward))
-    crowded = judge(workshop, task.problem, task.solution, task.policy, task.options, paired=True)
+    crowded = judge_here(workshop, task, paired=True)
     full.unlink()
-    roomy = judge(workshop, task.problem, task.solution, task.policy, task.options, paired=True)
+    roomy = judge_here(workshop, task, paired=True)
     assert (crowded.timing.flops, "memory_low" in codes(crowded)) == (None, True)
     assert (roomy.timing.flops, "memory_low" in codes(roomy)) == (2 * 64 * 64, False)
 

@@ -91,10 +91,8 @@ class Dispatcher:
             threading.Thread(target=self._lane, args=(node, kind), daemon=True).start()
 
     def _lane(self, node: Node, kind: str) -> None:
-        problem = None
         try:
-            while item := self._take(kind, problem):
-                problem = item.problem
+            while item := self._take(kind):
                 try:
                     self._work(node, kind, item)
                 except Lost:
@@ -107,21 +105,22 @@ class Dispatcher:
                 self._judged_by.pop(threading.get_ident(), None)
                 self._changed.notify_all()
 
-    def _take(self, kind: str, problem: str | None) -> _Item | None:
+    def _take(self, kind: str) -> _Item | None:
         """A judge builds for itself where no builder is left."""
         with self._changed:
             while not self._ended:
                 if queue := self._queues[kind] or (not self._lanes["build"] and self._queues["build"]):
-                    queue.remove(item := self._next_to_judge(queue, problem) if kind == "judge" else queue[0])
+                    queue.remove(item := self._next_to_judge(queue) if kind == "judge" else queue[0])
                     return item
                 self._changed.wait()
         return None
 
-    def _next_to_judge(self, queue: list[_Item], problem: str | None) -> _Item:
+    def _next_to_judge(self, queue: list[_Item]) -> _Item:
         """A judge keeps to one problem, and then takes one that no other has: each keeps a reference."""
-        taken = set(self._judged_by.values())
-        item = min(queue, key=lambda each: (each.problem != problem, each.problem in taken))
-        self._judged_by[threading.get_ident()] = item.problem
+        lane = threading.get_ident()
+        own, taken = self._judged_by.get(lane), set(self._judged_by.values())
+        item = min(queue, key=lambda each: (each.problem != own, each.problem in taken))
+        self._judged_by[lane] = item.problem
         return item
 
     def _work(self, node: Node, kind: str, item: _Item) -> None:

@@ -1,4 +1,4 @@
-"""One machine's builders, and a station for each of its devices. Safe to call from any thread."""
+"""One machine's builders, and the stations on its devices. Safe to call from any thread."""
 
 import dataclasses
 import math

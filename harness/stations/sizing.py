@@ -55,7 +55,8 @@ class Sizer:
         except UsageError:
             return math.inf
         except Stop as stop:
-            if self._worker and not (isinstance(stop, Fault) and not stop.is_fatal and self._worker.is_idle):
+            only_raised = isinstance(stop, Fault) and not stop.is_fatal
+            if self._worker and not (only_raised and self._worker.is_idle):
                 self._worker.close()
                 self._worker = None
             return math.inf

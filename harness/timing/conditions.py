@@ -55,12 +55,16 @@ def driver_version() -> str | None:
     return None
 
 
+def _nvml_handle(device: Device) -> object:
+    pynvml.nvmlInit()
+    return pynvml.nvmlDeviceGetHandleByUUID(device.uuid)
+
+
 def free_share(device: Device) -> float:
     """Of its memory. It needs no CUDA context, so it answers on a full GPU too."""
     if device.is_cuda:
         with contextlib.suppress(pynvml.NVMLError):
-            pynvml.nvmlInit()
-            memory = pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByUUID(device.uuid))
+            memory = pynvml.nvmlDeviceGetMemoryInfo(_nvml_handle(device))
             return float(memory.free / memory.total)
     return 1.0
 
@@ -70,8 +74,7 @@ def note_conditions(result: Result, device: Device, own_processes: int) -> None:
     if not device.is_cuda:
         return
     with contextlib.suppress(pynvml.NVMLError):
-        pynvml.nvmlInit()
-        handle = pynvml.nvmlDeviceGetHandleByUUID(device.uuid)
+        handle = _nvml_handle(device)
         reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)
         if causes := sorted({cause for bit, cause in _THROTTLES.items() if reasons & bit}):
             clock = pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)

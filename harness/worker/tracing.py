@@ -32,6 +32,10 @@ def _launch(event: Any, origin_ns: int, stream: int = 0) -> Launch:
     return event.name(), max(0, event.start_ns() - origin_ns) / 1e6, max(0, event.duration_ns()) / 1e6, stream
 
 
+def _total_ms(kernels: list[Launch]) -> float:
+    return sum(ms for _, _, ms, _ in kernels)
+
+
 def trace_cuda(call: Callable[[], Any], flush: Callable[[], None]) -> dict[str, Any]:
     torch.cuda.reset_peak_memory_stats()
     held = torch.cuda.memory_allocated()
@@ -39,9 +43,9 @@ def trace_cuda(call: Callable[[], Any], flush: Callable[[], None]) -> dict[str, 
     for _ in range(_CALLS):
         flush()
         traces.append(kernels_of(call))
-        if sum(ms for _, _, ms, _ in traces[-1]) > _ENOUGH_MS:
+        if _total_ms(traces[-1]) > _ENOUGH_MS:
             break
-    traces.sort(key=lambda kernels: sum(ms for _, _, ms, _ in kernels))
+    traces.sort(key=_total_ms)
     return {"kernels": traces[len(traces) // 2], "peak_bytes": torch.cuda.max_memory_allocated() - held}
 
 
