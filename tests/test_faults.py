@@ -96,6 +96,19 @@ def test_taking_turns_with_memory_changes_no_verdict(verdict, monkeypatch):
     ] == [*forwards]
 
 
+def test_unequal_weights_are_named_and_each_try_constructs_the_reference_once(verdict):
+    layer = "    def __init__(self):\n        super().__init__()\n        {}\n    def forward(self, x):"
+    counted = "self.gain = torch.nn.Parameter(torch.rand(size)); made.pop()"
+    problem = DOUBLING.replace("    def forward(self, x):", layer.format(counted))
+    problem = problem.replace("x * 2", "x * self.gain") + "made = [1, 2, 3]"
+    reversed_gain = solution_source("return x * self.gain.flip(0)").replace(
+        "    def forward(self, x):", layer.format("self.gain = torch.nn.Parameter(torch.randn(64))")
+    )
+    result = verdict(reversed_gain, problem)
+    assert (result.status, codes(result)) == ("incorrect", ["value_mismatch"])
+    assert "Seeding left gain unequal, and the reference's values didn't help" in result.findings[0].message
+
+
 def test_a_missing_gpu_is_not_run(verdict):
     assert verdict(solution_source(), options=Options("cuda:99")).status == "not_run"
 

@@ -294,6 +294,9 @@ class _Comparison:
             f" worst element by {error.worst:.1e} of its scale ({tolerance.worst:.1e} is allowed)."
         )
         if error.relative > tolerance.rms and (precision := precision_that_admits(error)):
-            remedy = f"That would pass at --precision {precision}; otherwise compute more exactly."
+            remedy = (
+                f"Rounding to {precision} errs this much, and so can a small missing term. If you meant that"
+                f" rounding, pass --precision {precision}."
+            )
             return Mismatch("imprecise", self.path, f"{size} {place} {remedy}", error.relative)
         return Mismatch("value_mismatch", self.path, f"{size} {place}", error.relative)

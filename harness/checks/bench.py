@@ -87,7 +87,7 @@ class Bench:
         # Set while untimed calls have it off: the error that timed calls, which have it on, may have.
         self.tf32_error: float | None = None
         self.shadow_lacked_room = False
-        # Call before any time is relied on. It waits until other judges on the device stand still.
+        # Call before any time is relied on. It has builds, and other judges on the device, stand still.
         self.hush: Callable[[], None] = lambda: None
         self._counters: dict[str, Iterator[int]] = {}
 
@@ -118,13 +118,16 @@ class Bench:
         }
         return Call(instance.name, **{**usual, "seed": self.next_seed("calls"), **options})
 
-    def construct(self, instance: Instance, sent: list[torch.Tensor] | None = None) -> None:
+    def construct(
+        self, instance: Instance, sent: list[torch.Tensor] | None = None, reference_is_fresh: bool = False
+    ) -> None:
         """Afresh, on both sides at once."""
-        self.reference.construct(instance.name, instance.constants, self.seed("weights"), instance.changes[0])
-        self.solution.construct(
-            instance.name, instance.constants, self.seed("weights"), instance.changes[1], sent
-        )
-        slots = self.reference.slots(), self.solution.slots()
+        model = instance.name, instance.constants, self.seed("weights")
+        if not reference_is_fresh:
+            self.reference.construct(*model, instance.changes[0])
+        self.solution.construct(*model, instance.changes[1], sent)
+        ours = instance.pairing.reference if reference_is_fresh else self.reference.slots()
+        slots = ours, self.solution.slots()
         # Changed slots no longer start as they were paired.
         if instance.changes == (Changes(), Changes()):
             instance.pairing = Pairing(*slots)

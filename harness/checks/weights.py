@@ -19,26 +19,32 @@ def first_trial(bench: Bench, instance: Instance) -> tuple[Trial, Mismatch | Non
     mismatch = examine(bench, trial)
     if mismatch and not bench.uses_allclose and (unequal := instance.pairing.unequal):
         loads = {group.solution[0]: position for position, group in enumerate(unequal)}
+        seeding = f"Seeding left {listed(map(instance.pairing.name, unequal))} unequal"
         for early in (False, True):
             instance.changes = (Changes(), Changes(loads=loads, load_early=early))
             construct(bench, instance)
             trial = bench.trial(instance, trial.inputs)
             if (loaded := examine(bench, trial)) is None:
-                names = listed(map(instance.pairing.name, unequal))
-                bench.result.add(
-                    "weights_loaded",
-                    "note",
-                    f"Seeding left {names} unequal, so the solution was given the reference's values.",
-                )
+                message = f"{seeding}, so the solution was given the reference's values."
+                bench.result.add("weights_loaded", "note", message)
                 return trial, None
             mismatch = min(mismatch, loaded, key=lambda each: each.relative)
+        advice = (
+            f"{seeding}, and the reference's values didn't help. To keep a weight in another layout, derive"
+            " it from a layer constructed as the reference's is."
+        )
+        mismatch = dataclasses.replace(mismatch, message=f"{mismatch.message} {advice}")
     return trial, mismatch
 
 
 def construct(bench: Bench, instance: Instance) -> None:
     """Afresh, with the reference's weights where the solution has needed them."""
     loaded = instance.pairing.unequal if instance.changes[1].loads else []
-    bench.construct(instance, _reference_values(bench, instance, loaded) if loaded else None)
+    if not loaded:
+        return bench.construct(instance)
+    # Reading them leaves a fresh reference behind, and a large one takes long to construct again.
+    sent = _reference_values(bench, instance, loaded)
+    return bench.construct(instance, sent, reference_is_fresh=instance.changes[0] == Changes())
 
 
 def _reference_values(bench: Bench, instance: Instance, groups: list[Group]) -> list[torch.Tensor]:

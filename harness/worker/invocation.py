@@ -29,7 +29,7 @@ class Invocation:
                 # A model may work in place, which a leaf doesn't allow.
                 tensors = [tensor.clone() for tensor in tensors]
         self.arguments = pytree.tree_map_only(TensorAt, lambda at: tensors[at.position], call.arguments)
-        if model.training != call.training:
+        if model.training != call.training and not call.skips_forward:
             model.train(call.training)
 
     @contextlib.contextmanager
