@@ -4,6 +4,7 @@ import contextlib
 
 from harness import recording
 from harness.build.service import Progress
+from harness.calm import Brake
 from harness.policy import Policy
 from harness.problem import Problem
 from harness.result import Result, Stop
@@ -25,7 +26,11 @@ def compile_solution(
     result = recording.new_result(workshop.versions, problem, solution, policy)
     with recording.concluding(result), recording.stage(result, "load", progress, "loading"):
         recording.check_syntax(result, solution)
-        with contextlib.closing(workshop.start_worker(problem, solution, policy, None, progress)) as worker:
+        with (
+            contextlib.closing(workshop.start_worker(problem, solution, policy, None, progress)) as worker,
+            contextlib.closing(Brake(worker.child.signal, progress)) as brake,
+        ):
+            worker.give_way, worker.seconds_lost = brake.give_way, lambda: brake.seconds_lost
             result.build = worker.builds.record
             obstacle = _reach_builds(worker, solution, problem, thorough)
             result.containment = worker.containment

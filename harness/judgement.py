@@ -12,6 +12,7 @@ import torch
 from harness import device as devices
 from harness import recording
 from harness.build.service import Progress
+from harness.calm import Calm
 from harness.checks import audit, facts, kernels, room, sanitizing, suite, variations
 from harness.checks.bench import Bench
 from harness.checks.pairing import Pairing
@@ -58,6 +59,7 @@ class Judgement:
     ) -> None:
         self._paired, self._seat, self._is_warm = paired, seat or Seat(), False
         self._company: Company | None = None
+        self._calm = Calm()
         self._keeper, self._may_keep = keeper, False
         self._workshop, self._problem, self._solution, self._policy = workshop, problem, solution, policy
         self._options, self._result, self._progress = options, result, progress
@@ -80,6 +82,7 @@ class Judgement:
         try:
             self._close_workers()
         finally:
+            self._calm.end()
             if company := self._company:
                 company.close()
                 self._result.stages["alone"] = round(company.seconds_alone, 4)
@@ -139,7 +142,14 @@ class Judgement:
                 locks.enter_context(conditions.quiet_on(self._device))
             yield
 
+    def _hush(self) -> None:
+        # In this order, since a judge that the company waits for may itself be waiting for a build.
+        if self._company:
+            self._company.hush()
+        self._calm.begin()
+
     def _let_others_work(self) -> None:
+        self._calm.end()
         if self._company:
             self._company.join()
 
@@ -164,8 +174,7 @@ class Judgement:
                 )
         place = torch.device(str(self._device))
         self._bench = Bench(self._problem, self._policy, self._result, lambda: self._start_side(None), place)
-        if self._company:
-            self._bench.hush = self._company.hush
+        self._bench.hush = self._hush
         if self._keeper:
             self._keeper.turn_to(repr((self._problem.hash, self._constants, self._policy, self._device)))
         if self._solution:
@@ -306,6 +315,7 @@ class Judgement:
 
     def _compiled_reference(self) -> dict[str, Side]:
         self._progress("compiling the reference with torch.compile")
+        self._let_others_work()
         bench, side = self._bench, self._start_side(None)
         side.worker.timeout = max(self._policy.timeout, self._policy.build.timeout)
         try:

@@ -8,6 +8,7 @@ import os
 import re
 import secrets
 import shutil
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -75,6 +76,16 @@ def locked(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[N
         yield
     finally:
         os.close(descriptor)
+
+
+def machine_lock(name: str) -> Path:
+    """A folder for all users to lock. It stays, and holds nothing."""
+    # TMPDIR differs from user to user, so it serves only where /tmp can't.
+    folder = Path("/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir(), f"kernel-harness-{name}")
+    with contextlib.suppress(FileExistsError):
+        folder.mkdir()
+        os.chmod(folder, 0o755)
+    return folder
 
 
 def save_result(result: Result, folder: Path) -> Path:

@@ -5,16 +5,20 @@ import dataclasses
 import math
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-from conftest import BRIEF, DOUBLING, codes, living, solution_source
+from conftest import BRIEF, DOUBLING, ROOT, SCALING, codes, living, solution_source
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness import calm
+from harness.compiling import compile_solution
 from harness.judge import judge
 from harness.options import Options
 from harness.problem import load_problem
@@ -121,6 +125,79 @@ def test_a_timing_stops_an_import_whose_timeout_does_not_count_that(start):
         process.send_signal(signal.SIGUSR1)
     assert found == (psutil.STATUS_STOPPED, [min(os.sched_getaffinity(0))])
     assert (slow.result().status, quick.result().status) == ("pass", "pass")
+
+
+def test_a_timing_stops_builds_whose_limits_do_not_count_that(start, workshop, job, tmp_path):
+    workshop.builds.kit(print)
+    unbuilt = job("unbuilt", "return ops.scale(x)", SCALING.replace("* 2;", f"* 2; /* {tmp_path} */"))
+    importing = job("importing", timeout=3)
+    timing = start(0, holding_in_call(3, "timed"))
+    timed, said = held("timed", timing), []
+    with ThreadPoolExecutor(2) as pool:
+        built = pool.submit(judge_here, workshop, unbuilt, paired=False)
+        ahead = pool.submit(
+            compile_solution, workshop, importing.solution, None, importing.policy, said.append
+        )
+        while not (said[1:] or ahead.done()):
+            time.sleep(0.05)
+        time.sleep(2)
+        ours = psutil.Process().children(recursive=True)
+        stopped = sum(each.status() == psutil.STATUS_STOPPED for each in ours)
+        ended = built.done(), ahead.done()
+        timed.send_signal(signal.SIGUSR1)
+    # The builder and the importer.
+    assert (stopped >= 2, ended) == (True, (False, False))
+    assert said[1:] == ["waiting for another run's timing to end"]
+    assert (timing.result().status, built.result().status, codes(ahead.result())) == (
+        "pass",
+        "pass",
+        ["no_build"],
+    )
+    assert built.result().build.seconds < built.result().stages["total"] - 2
+
+
+def test_a_timed_call_may_wait_for_a_build_of_its_own(verdict, tmp_path):
+    late = f"calls.append(1)\nif len(calls) == 3: exec({SCALING.replace('* 2;', f'* 2; /* {tmp_path} */')!r})"
+    result = verdict(solution_source(f"{late}\nreturn x + x", "calls = []"))
+    assert (result.status, result.build.count) == ("pass", 1)
+
+
+ENDLESS_TIMINGS = """
+import threading, time
+from harness.calm import Calm
+
+def time_for_ever():
+    while True:
+        (calm := Calm()).begin()
+        print(flush=True)
+        time.sleep(0.3)
+        calm.end()
+
+for _ in range(3):
+    threading.Thread(target=time_for_ever).start()
+    time.sleep(0.1)
+"""
+
+
+def test_timings_that_overlap_for_ever_starve_no_build_and_no_build_starves_them(monkeypatch):
+    monkeypatch.setattr(calm, "_PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(calm, "_SLICE_SECONDS", 0.2)
+    sent = []
+    with (
+        subprocess.Popen(
+            [sys.executable, "-c", ENDLESS_TIMINGS], cwd=ROOT, stdout=subprocess.PIPE
+        ) as timings,
+        contextlib.closing(calm.Brake(sent.append, print)) as brake,
+    ):
+        timings.stdout.read(3)
+        deadline = time.monotonic() + 30
+        (watchdog := threading.Timer(30, timings.kill)).start()
+        while sent.count(signal.SIGCONT) < 2 and time.monotonic() < deadline:
+            brake.give_way()
+        outlived = timings.poll() is not None
+        watchdog.cancel()
+        timings.kill()
+    assert (sent[0], sent.count(signal.SIGCONT), outlived) == (signal.SIGSTOP, 2, False)
 
 
 def test_a_hang_is_over_before_the_next_timing(start):

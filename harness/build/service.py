@@ -14,6 +14,7 @@ from harness.build.cache import Cache, size_cap
 from harness.build.request import Outcome, Request
 from harness.build.slim.kit import Kit, kit_for
 from harness.build.toolchain import Toolchain
+from harness.calm import Brake
 from harness.policy import Policy
 from harness.result import Stop
 from harness.storage import cache_root, locked
@@ -30,7 +31,7 @@ class Built:
     outcome: Outcome
     library: bytes
     cached: bool
-    # Without the one-time building of the kit.
+    # Without the one-time building of the kit, and without standing still for timings.
     seconds: float
     key: str
     # What a slim library needs beside it.
@@ -64,7 +65,7 @@ class BuildService:
         if entry := self.cache.load(key):
             return Built(*entry, True, time.time() - started, key, self._kit.glue)
         progress(f"building {request.name}")
-        outcome, library = self._run_builder(request, kit, policy, progress)
+        outcome, library, stood_still = self._run_builder(request, kit, policy, progress)
         if outcome.environment_failure:
             message = (
                 f"This machine failed the build: {outcome.environment_failure}. Mend that and run again."
@@ -72,7 +73,7 @@ class BuildService:
             raise Stop("harness_error", "build_environment", message)
         if self._is_repeatable(request, outcome):
             self.cache.store(key, outcome, library, started)
-        return Built(outcome, library, False, time.time() - started, key, self._kit.glue)
+        return Built(outcome, library, False, time.time() - started - stood_still, key, self._kit.glue)
 
     def _key(self, request: Request, kit: Kit | str) -> str:
         text = request.canonical()
@@ -98,16 +99,25 @@ class BuildService:
 
     def _run_builder(
         self, request: Request, kit: Kit | str, policy: Policy, progress: Progress
-    ) -> tuple[Outcome, bytes]:
+    ) -> tuple[Outcome, bytes, float]:
+        """Gives too how long it stood still."""
         deadline = time.monotonic() + policy.build.timeout
         preload = kit if isinstance(kit, Kit) else None
-        with contextlib.closing(self._spawner.spawn("builder", policy.limits, kit=preload)) as child:
+        with (
+            contextlib.closing(self._spawner.spawn("builder", policy.limits, kit=preload)) as child,
+            contextlib.closing(Brake(child.signal, progress)) as brake,
+        ):
+            receive = functools.partial(child.receive, lambda: deadline + brake.seconds_lost, brake.give_way)
             try:
                 child.send((request, self.toolchain, kit))
-                while "outcome" not in (reply := child.receive(lambda: deadline)):
+                while "outcome" not in (reply := receive()):
                     if "stock" in reply:
                         progress(f"building {request.name} over the real headers, since {reply['stock']}")
-                return Outcome.from_dict(reply["outcome"]), child.channel.take_attachment()
+                return (
+                    Outcome.from_dict(reply["outcome"]),
+                    child.channel.take_attachment(),
+                    brake.seconds_lost,
+                )
             except TimedOut:
                 message = (
                     f"The build took over {policy.build.timeout:g} s. Simplify it, or raise build.timeout."

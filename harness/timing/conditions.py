@@ -1,7 +1,6 @@
 """Taking turns on a GPU, and noting what else bears on a time: throttling and other users."""
 
 import contextlib
-import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import pynvml
 
 from harness.device import Device
 from harness.result import Result
-from harness.storage import locked
+from harness.storage import locked, machine_lock
 
 _THROTTLES = {
     0x4: "its power cap",
@@ -40,12 +39,7 @@ def _lock(kind: str, device: Device, on_wait: Callable[[], None]) -> Iterator[No
 
 
 def lock_folder(kind: str, device: Device) -> Path:
-    # Not TMPDIR, which differs from user to user. The folder stays, and holds nothing.
-    folder = Path("/tmp", f"kernel-harness-{kind}-{device.uuid or device.type}")
-    with contextlib.suppress(FileExistsError):
-        folder.mkdir()
-        os.chmod(folder, 0o755)
-    return folder
+    return machine_lock(f"{kind}-{device.uuid or device.type}")
 
 
 def driver_version() -> str | None:

@@ -59,7 +59,7 @@ class Worker:
         self._asked: list[str] = []
         self._awaited: str | None = None
         self._pauses = False
-        # Where judges share a device: lets another time, and tells how long that and their work have taken.
+        # Lets another judge time, and tells how long that and other judges' work have taken.
         self.give_way: Callable[[], None] | None = None
         self.seconds_lost: Callable[[], float] = lambda: 0.0
 
