@@ -28,7 +28,7 @@ def build_until(machine: Machine, over: threading.Event) -> None:
     spinner = load_solution(INPUTS / "spin.py")
     while not over.is_set():
         # A flag of its own keeps each out of the cache.
-        flag = f'extra_cuda_cflags=["-DUNIQUE_{secrets.token_hex(8)}"], cuda_sources='
+        flag = f'extra_cuda_cflags=["-DUNIQUE_{secrets.token_hex(8).upper()}"], cuda_sources='
         unbuilt = dataclasses.replace(spinner, source=spinner.source.replace("cuda_sources=", flag))
         result = machine.compile(unbuilt, None, Policy(), ahead=True)
         if result.build.path != "slim":
