@@ -46,6 +46,8 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 100_000])
     arguments = parser.parse_args()
     sources = [path.read_text() for path in draw([arguments.folder], 500, 0)]
+    if not sources:
+        parser.error(f"{arguments.folder} holds no solution. Name a folder of them.")
     times = []
     for size in arguments.sizes:
         with tempfile.TemporaryDirectory() as folder:
