@@ -11,13 +11,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from noise import ITSELF, timing_of
 from stock import use_empty_cache
 
 from harness.calm import Calm
 from harness.options import Options
 from harness.policy import Policy
 from harness.problem import load_problem
-from harness.solution import Solution, load_solution
+from harness.solution import load_solution
 from harness.stations.job import Job
 from harness.stations.machine import Machine
 
@@ -49,14 +50,9 @@ def building(machine: Machine) -> Iterator[None]:
 
 
 def call_us(machine: Machine) -> float:
-    itself = Solution("itself", "", INPUTS / "itself.py", "ModelNew = Model")
-    options = Options(constants={"passes": 8})
-    result = machine.judge(
-        Job(load_problem(INPUTS / "passes.py"), itself, Policy(trials=1, checks=()), options)
-    )
-    if result.timing is None:
-        raise SystemExit(f"{result.status}: {result.findings}")
-    return result.timing.reference.median_ms * 1e3
+    problem, options = load_problem(INPUTS / "passes.py"), Options(constants={"passes": 8})
+    result = machine.judge(Job(problem, ITSELF, Policy(trials=1, checks=()), options))
+    return timing_of(result).reference.median_ms * 1e3
 
 
 def report(label: str, machine: Machine, runs: int) -> None:

@@ -9,7 +9,7 @@ from harness.catalog import find_policy
 from harness.judge import judge
 from harness.options import Options
 from harness.problem import load_problem
-from harness.result import Timing
+from harness.result import Result, Timing
 from harness.solution import Solution, load_solution
 from harness.workshop import Workshop
 
@@ -17,6 +17,13 @@ HERE = Path(__file__).parent
 # The rows and the passes over them that take about 20 us, 200 us and 2 ms on an H100.
 SIZES = {"20 us": (256, 1), "200 us": (8192, 2), "2 ms": (65536, 3)}
 SPINS_US = (20, 200, 2000)
+ITSELF = Solution("itself", "", HERE / "noise_inputs/itself.py", "ModelNew = Model")
+
+
+def timing_of(result: Result) -> Timing:
+    if result.timing is None:
+        raise SystemExit(f"{result.status}: {result.findings}")
+    return result.timing
 
 
 def timed(workshop: Workshop, solution: Solution, **constants: int) -> Timing:
@@ -29,15 +36,12 @@ def timed(workshop: Workshop, solution: Solution, **constants: int) -> Timing:
         policy,
         Options("cuda", constants=constants),
     )
-    if result.timing is None:
-        raise SystemExit(f"{result.status}: {result.findings}")
-    return result.timing
+    return timing_of(result)
 
 
 def time_against_itself(workshop: Workshop, size: str, runs: int) -> None:
-    itself = Solution("itself", "", HERE / "noise_inputs/itself.py", "ModelNew = Model")
     rows, passes = SIZES[size]
-    timings = [timed(workshop, itself, rows=rows, passes=passes) for _ in range(runs)]
+    timings = [timed(workshop, ITSELF, rows=rows, passes=passes) for _ in range(runs)]
     median_us = statistics.median(timing.reference.median_ms for timing in timings) * 1e3
     ties = sum(timing.verdict == "tie" for timing in timings)
     print(

@@ -14,7 +14,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from harness.storage import machine_lock
+from harness.storage import could_lock, locked, machine_lock, try_lock
 
 # A build waits this long before it shuts the door, and then keeps it shut for about one slim build.
 _PATIENCE_SECONDS, _SLICE_SECONDS = 15.0, 3.0
@@ -24,35 +24,21 @@ _looking = threading.Lock()
 _held_here: set["Calm"] = set()
 
 
-def _open(name: str) -> int:
-    return os.open(machine_lock(name), os.O_RDONLY)
-
-
-def _try_alone(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
 class Calm:
     """One judgement's call for it. Its own process builds on, since a timed call may wait for a build."""
 
+    def __init__(self) -> None:
+        self._lock = contextlib.ExitStack()
+
     def begin(self) -> None:
-        if self in _held_here:
-            return
-        with contextlib.ExitStack() as stack:
-            stack.callback(os.close, door := _open("door"))
-            fcntl.flock(door, fcntl.LOCK_SH)
-            self._calm = _open("calm")
-            _held_here.add(self)
-            fcntl.flock(self._calm, fcntl.LOCK_SH)
+        if self not in _held_here:
+            with locked(machine_lock("door"), mode=fcntl.LOCK_SH):
+                _held_here.add(self)
+                self._lock.enter_context(locked(machine_lock("calm"), mode=fcntl.LOCK_SH))
 
     def end(self) -> None:
-        if self in _held_here:
-            os.close(self._calm)
-            _held_here.remove(self)
+        self._lock.close()
+        _held_here.discard(self)
 
 
 class Brake:
@@ -60,7 +46,7 @@ class Brake:
 
     def __init__(self, send_signal: Callable[[int], None], progress: Callable[[str], None]) -> None:
         self._send_signal, self._progress = send_signal, progress
-        self._calm, self._door = _open("calm"), _open("door")
+        self._calm, self._door = (os.open(machine_lock(name), os.O_RDONLY) for name in ("calm", "door"))
         self._door_opens_at: float | None = None
         self.seconds_lost = 0.0
 
@@ -90,15 +76,10 @@ class Brake:
             if waited > _SILENT_SECONDS and not has_said:
                 self._progress("waiting for another run's timing to end")
                 has_said = True
-            if waited > _PATIENCE_SECONDS and _try_alone(self._door):
+            if waited > _PATIENCE_SECONDS and try_lock(self._door, fcntl.LOCK_EX):
                 self._door_opens_at = time.monotonic() + _SLICE_SECONDS
             time.sleep(_LOOK_SECONDS)
 
     def _is_called_for(self) -> bool:
         with _looking:
-            if _held_here:
-                return False
-            if not _try_alone(self._calm):
-                return True
-            fcntl.flock(self._calm, fcntl.LOCK_UN)
-            return False
+            return not (_held_here or could_lock(self._calm, fcntl.LOCK_EX))

@@ -63,16 +63,31 @@ def _link(stream: BinaryIO, path: Path, temporary: Path) -> None:
             shutil.copyfileobj(stream, copy)
 
 
+def try_lock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def could_lock(descriptor: int, mode: int) -> bool:
+    """Finds out by holding the lock for a moment."""
+    if is_free := try_lock(descriptor, mode):
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+    return is_free
+
+
 @contextlib.contextmanager
-def locked(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Holds an exclusive lock on a file or folder that exists. Opened to read, so any user can take it."""
+def locked(
+    path: Path, on_wait: Callable[[], None] = lambda: None, mode: int = fcntl.LOCK_EX
+) -> Iterator[None]:
+    """Holds a lock on a file or folder that exists. Opened to read, so any user can take it."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not try_lock(descriptor, mode):
             on_wait()
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            fcntl.flock(descriptor, mode)
         yield
     finally:
         os.close(descriptor)

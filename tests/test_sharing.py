@@ -61,6 +61,10 @@ def held(name, judged):
     raise AssertionError(judged.result())
 
 
+def never_built(mark):
+    return SCALING.replace("* 2;", f"* 2; /* {mark} */")
+
+
 def judge_here(workshop, task, paired):
     return judge(workshop, task.problem, task.solution, task.policy, task.options, paired=paired)
 
@@ -129,7 +133,7 @@ def test_a_timing_stops_an_import_whose_timeout_does_not_count_that(start):
 
 def test_a_timing_stops_builds_whose_limits_do_not_count_that(start, workshop, job, tmp_path):
     workshop.builds.kit(print)
-    unbuilt = job("unbuilt", "return ops.scale(x)", SCALING.replace("* 2;", f"* 2; /* {tmp_path} */"))
+    unbuilt = job("unbuilt", "return ops.scale(x)", never_built(tmp_path))
     importing = job("importing", timeout=3)
     timing = start(0, holding_in_call(3, "timed"))
     timed, said = held("timed", timing), []
@@ -157,7 +161,7 @@ def test_a_timing_stops_builds_whose_limits_do_not_count_that(start, workshop, j
 
 
 def test_a_timed_call_may_wait_for_a_build_of_its_own(verdict, tmp_path):
-    late = f"calls.append(1)\nif len(calls) == 3: exec({SCALING.replace('* 2;', f'* 2; /* {tmp_path} */')!r})"
+    late = f"calls.append(1)\nif len(calls) == 3: exec({never_built(tmp_path)!r})"
     result = verdict(solution_source(f"{late}\nreturn x + x", "calls = []"))
     assert (result.status, result.build.count) == ("pass", 1)
 

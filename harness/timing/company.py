@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import torch
 
 from harness.device import Device
+from harness.storage import could_lock
 from harness.timing.conditions import lock_folder
 from harness.timing.seat import Seat
 from harness.worker.handle import Worker
@@ -63,21 +64,14 @@ class Company:
         now = time.monotonic()
         self.seconds_lost += (now - self._counted_at) * (1 - 1 / max(1, self._seat.count_at_work()))
         self._counted_at = now
-        if all(worker.can_stand_still for worker in self._workers) and self._is_turn_taken():
+        can_stand_still = all(worker.can_stand_still for worker in self._workers)
+        if can_stand_still and not could_lock(self._turn, fcntl.LOCK_SH):
             self.join()
 
     def close(self) -> None:
         self._leave()
         os.close(self._turn)
         os.close(self._quiet)
-
-    def _is_turn_taken(self) -> bool:
-        try:
-            fcntl.flock(self._turn, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        fcntl.flock(self._turn, fcntl.LOCK_UN)
-        return False
 
     @contextlib.contextmanager
     def _standing_aside(self) -> Iterator[None]:
