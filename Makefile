@@ -3,19 +3,25 @@ PROBLEM ?= pearson_correlation
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test lint publish setup
+.PHONY: run quick test lint publish setup
 
 run: $(INSTALLED)
 	$(BIN)/python run.py --problem $(PROBLEM)
 
+quick: $(INSTALLED)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 -m 'not slow'
+
+# The GPU tests run one at a time, since some of them fill the GPU. They skip without one.
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 -m 'not gpu'
+	$(BIN)/python -m pytest -m gpu
 
 lint: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --editable '.[lint]'
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 	git ls-files -z '*.cu' '*.cuh' '*.cpp' '*.h' | xargs -0 $(BIN)/clang-format --dry-run --Werror
 
 publish: $(INSTALLED)

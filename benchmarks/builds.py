@@ -13,21 +13,22 @@ from typing import Any
 
 from corpus import draw
 from machine_code import kernels_in
-from stock import OUTCOMES, kept_stock, use_empty_cache
+from stock import OUTCOMES, kept_stock, use_empty_cache, with_builder
 
-from harness.build.request import Request
-from harness.build.service import Built, Progress
-from harness.compiling import compile_solution
-from harness.policy import Policy
-from harness.solution import load_solution
-from harness.workshop import Workshop
+from harness.build.protocol import BuildRequest
+from harness.build.service import FinishedBuild
+from harness.pipeline.compile import compile_solution
+from harness.spec.job import CompileJob, Progress
+from harness.spec.policy import Policy
+from harness.spec.solution import load_solution
+from harness.worker.client import Runtime
 
 
 @dataclass
 class Row:
     path: Path
     timed: bool
-    ours: list[Built] = field(default_factory=list)
+    ours: list[FinishedBuild] = field(default_factory=list)
     stock: list[dict[str, Any]] = field(default_factory=list)
     stock_libraries: list[bytes] = field(default_factory=list)
     builds: bool | None = None
@@ -53,24 +54,16 @@ class Row:
         return sorted(ours) == sorted(theirs)
 
 
-def run_stock(row: Row, workshop: Workshop, outcomes: Path) -> None:
-    row.stock, row.stock_libraries = kept_stock(row.path, workshop.toolchain, outcomes, afresh=row.timed)
+def run_stock(row: Row, runtime: Runtime, outcomes: Path) -> None:
+    row.stock, row.stock_libraries = kept_stock(row.path, runtime.toolchain, outcomes, afresh=row.timed)
 
 
-class Watched(Workshop):
-    """Shares another workshop's warm parent, and keeps each build that passes through."""
+def run_ours(row: Row, runtime: Runtime) -> None:
+    def build_and_keep(request: BuildRequest, policy: Policy, progress: Progress) -> FinishedBuild:
+        row.ours.append(runtime.builds.build(request, policy, progress))
+        return row.ours[-1]
 
-    def __init__(self, workshop: Workshop, row: Row) -> None:
-        vars(self).update(vars(workshop))
-        self._row = row
-
-    def build(self, request: Request, policy: Policy, progress: Progress) -> Built:
-        self._row.ours.append(super().build(request, policy, progress))
-        return self._row.ours[-1]
-
-
-def run_ours(row: Row, workshop: Workshop) -> None:
-    result = compile_solution(Watched(workshop, row), load_solution(row.path))
+    result = compile_solution(with_builder(runtime, build_and_keep), CompileJob(load_solution(row.path)))
     row.builds = result.status == "compiled" if row.ours else None
 
 
@@ -136,10 +129,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as empty, ThreadPoolExecutor(arguments.jobs) as pool:
         if any(row.timed for row in rows + named):
             use_empty_cache(Path(empty))
-        with Workshop() as workshop:
-            workshop.builds.kit(print)
-            list(pool.map(lambda row: run_ours(row, workshop), rows + named))
-            list(pool.map(lambda row: run_stock(row, workshop, arguments.outcomes), rows + named))
+        with Runtime() as runtime:
+            runtime.builds.kit(print)
+            list(pool.map(lambda row: run_ours(row, runtime), rows + named))
+            list(pool.map(lambda row: run_stock(row, runtime, arguments.outcomes), rows + named))
     report(rows, named)
     raise SystemExit(not all(row.agrees for row in rows + named))
 

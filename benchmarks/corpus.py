@@ -10,7 +10,7 @@ _NAMING = re.compile(r"level_([123])[_/]problem_(\d+)")
 
 
 def problem_name(solution: Path) -> str | None:
-    """Such as level2/33, for a file of levels 1 to 3 that is named as KernelBench names them."""
+    """Return a name such as level2/33, for a file of levels 1 to 3 that has a KernelBench file name."""
     found = _NAMING.search(str(solution))
     return f"level{found[1]}/{found[2]}" if found else None
 
@@ -20,7 +20,7 @@ def content_hash(path: Path) -> str:
 
 
 def draw(folders: Sequence[Path], count: int, seed: int) -> list[Path]:
-    """Distinct files that use `cpp_extension`, taken from each folder in turn.
+    """Return distinct files that use `cpp_extension`, taken from each folder in turn.
 
     The order depends on the seed and the contents alone, so a larger draw extends a smaller one.
     """

@@ -14,33 +14,33 @@ from pathlib import Path
 from noise import ITSELF, timing_of
 from stock import use_empty_cache
 
-from harness.calm import Calm
-from harness.options import Options
-from harness.policy import Policy
-from harness.problem import load_problem
-from harness.solution import load_solution
-from harness.stations.job import Job
-from harness.stations.machine import Machine
+from harness.process.locks import TimingLock
+from harness.scheduling.local_pool import LocalPool
+from harness.scheduling.pool import Isolation
+from harness.spec.job import CompileJob, Job, Options, no_progress
+from harness.spec.policy import Policy
+from harness.spec.problem import load_problem
+from harness.spec.solution import load_solution
 
 INPUTS = Path(__file__).parent / "noise_inputs"
 
 
-def build_until(machine: Machine, over: threading.Event) -> None:
+def build_until(pool: LocalPool, over: threading.Event) -> None:
     spinner = load_solution(INPUTS / "spin.py")
     while not over.is_set():
         # A flag of its own keeps each out of the cache.
         flag = f'extra_cuda_cflags=["-DUNIQUE_{secrets.token_hex(8).upper()}"], cuda_sources='
         unbuilt = dataclasses.replace(spinner, source=spinner.source.replace("cuda_sources=", flag))
-        result = machine.compile(unbuilt, None, Policy(), ahead=True)
+        result = pool.compile(CompileJob(unbuilt, only_fill_cache=True), no_progress).result
         if result.build.path != "slim":
             raise SystemExit(f"{result.status}: {result.findings}")
 
 
 @contextlib.contextmanager
-def building(machine: Machine) -> Iterator[None]:
+def building(pool: LocalPool) -> Iterator[None]:
     over = threading.Event()
-    with ThreadPoolExecutor(machine.builders) as pool:
-        builders = [pool.submit(build_until, machine, over) for _ in range(machine.builders)]
+    with ThreadPoolExecutor(pool.builders) as threads:
+        builders = [threads.submit(build_until, pool, over) for _ in range(pool.builders)]
         try:
             yield
         finally:
@@ -49,14 +49,15 @@ def building(machine: Machine) -> Iterator[None]:
         builder.result()
 
 
-def call_us(machine: Machine) -> float:
+def call_us(pool: LocalPool) -> float:
     problem, options = load_problem(INPUTS / "passes.py"), Options(constants={"passes": 8})
-    result = machine.judge(Job(problem, ITSELF, Policy(trials=1, checks=()), options))
+    job = Job(problem, ITSELF, Policy(trials=1, checks=()), options)
+    result = pool.judge(0, job, None, Isolation.NONE, no_progress)
     return timing_of(result).reference.median_ms * 1e3
 
 
-def report(label: str, machine: Machine, runs: int) -> None:
-    times = sorted(call_us(machine) for _ in range(runs))
+def report(label: str, pool: LocalPool, runs: int) -> None:
+    times = sorted(call_us(pool) for _ in range(runs))
     print(f"{label}: {statistics.median(times):.0f} us;", *(f"{us:.0f}" for us in times), flush=True)
 
 
@@ -66,15 +67,15 @@ def main() -> None:
     runs = parser.parse_args().runs
     with tempfile.TemporaryDirectory() as cache:
         use_empty_cache(Path(cache))
-        with contextlib.closing(Machine()) as machine:
-            machine.warm_up(print)
-            report("idle", machine, runs)
-            with building(machine):
-                report(f"beside {machine.builders} builds", machine, runs)
-                # The builds of a process that calls for calm itself don't stand still.
-                (calm := Calm()).begin()
-                report("beside builds that don't stand still", machine, runs)
-                calm.end()
+        with contextlib.closing(LocalPool()) as pool:
+            pool.warm_up(print)
+            report("idle", pool, runs)
+            with building(pool):
+                report(f"beside {pool.builders} builds", pool, runs)
+                # The builds of a process that holds the timing lock itself aren't paused.
+                (lock := TimingLock()).acquire()
+                report("beside builds that aren't paused", pool, runs)
+                lock.release()
 
 
 if __name__ == "__main__":

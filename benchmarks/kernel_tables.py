@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from harness.catalog import SHIPPED_AUTHOR
 from harness.report.text import markdown_cell, markdown_table
-from harness.result import Result, Timing
-from harness.scores import geometric_mean
+from harness.results.schema import Result, Timing
+from harness.results.scores import geometric_mean
+from harness.spec.catalog import SHIPPED_AUTHOR
 
 # By problem, then by author.
 Timings = dict[str, dict[str, Timing]]

@@ -1,4 +1,4 @@
-"""Seconds from a solution's source to its `strict` verdict, with the harness already running."""
+"""Measures the seconds from a solution's source to its `strict` verdict, with the harness running."""
 
 import argparse
 import dataclasses
@@ -6,13 +6,14 @@ import secrets
 import statistics
 import time
 
-from harness import Evaluator, catalog
-from harness.problem import Problem
-from harness.solution import Solution, load_solution
+from harness import Evaluator
+from harness.spec import catalog
+from harness.spec.problem import Problem
+from harness.spec.solution import Solution, load_solution
 
 
 def never_seen(solution: Solution) -> Solution:
-    """With a comment added to its sources, so that no cache has them."""
+    """Add a comment to the solution's sources, so that no cache has them."""
     marker = f"// {secrets.token_hex(8)}"
     wrapper = (
         "from torch.utils import cpp_extension as _extension\n"

@@ -10,14 +10,14 @@ from pathlib import Path
 
 
 def find_cuobjdump() -> str | None:
-    """The toolkit's, or the copy that Triton's package carries."""
+    """Find the toolkit's cuobjdump, or the copy that Triton's package carries."""
     triton = importlib.util.find_spec("triton")
     folders = [Path(triton.origin).parent / "backends/nvidia/bin"] if triton and triton.origin else []
     return shutil.which("cuobjdump", path=os.pathsep.join([os.environ["PATH"], *map(str, folders)]))
 
 
 def kernels_in(library: bytes) -> list[str]:
-    """Each kernel's encoded instructions. Names are left out: a static kernel's holds a hash of its path."""
+    """Return each kernel's encoded instructions. Names are left out, as they can hold a hash of a path."""
     tool = find_cuobjdump()
     if tool is None:
         raise SystemExit("Comparing machine code needs cuobjdump, from the CUDA toolkit or from Triton.")

@@ -1,17 +1,18 @@
 """Times a reference against itself, and a kernel that spins for a known time. Needs a GPU."""
 
 import argparse
+import contextlib
 import dataclasses
 import statistics
 from pathlib import Path
 
-from harness.catalog import find_policy
-from harness.judge import judge
-from harness.options import Options
-from harness.problem import load_problem
-from harness.result import Result, Timing
-from harness.solution import Solution, load_solution
-from harness.workshop import Workshop
+from harness.pipeline.evaluate import Judge
+from harness.results.schema import Result, Timing
+from harness.spec.catalog import find_policy
+from harness.spec.job import Job, Options
+from harness.spec.problem import load_problem
+from harness.spec.solution import Solution, load_solution
+from harness.worker.client import Runtime
 
 HERE = Path(__file__).parent
 # The rows and the passes over them that take about 20 us, 200 us and 2 ms on an H100.
@@ -26,22 +27,20 @@ def timing_of(result: Result) -> Timing:
     return result.timing
 
 
-def timed(workshop: Workshop, solution: Solution, **constants: int) -> Timing:
-    """Timed as under `strict`, without the checks that have no bearing on a time."""
+def timed(runtime: Runtime, solution: Solution, **constants: int) -> Timing:
+    """Time a solution as under `strict`, without the checks that have no bearing on a time."""
     policy = dataclasses.replace(find_policy("strict"), trials=1, checks=())
-    result = judge(
-        workshop,
-        load_problem(HERE / "noise_inputs/passes.py"),
-        solution,
-        policy,
-        Options("cuda", constants=constants),
+    job = Job(
+        load_problem(HERE / "noise_inputs/passes.py"), solution, policy, Options("cuda", constants=constants)
     )
-    return timing_of(result)
+    # Each run gets new workers, because the differences between processes are part of the noise.
+    with contextlib.closing(Judge(runtime)) as judge:
+        return timing_of(judge.evaluate(job))
 
 
-def time_against_itself(workshop: Workshop, size: str, runs: int) -> None:
+def time_against_itself(runtime: Runtime, size: str, runs: int) -> None:
     rows, passes = SIZES[size]
-    timings = [timed(workshop, ITSELF, rows=rows, passes=passes) for _ in range(runs)]
+    timings = [timed(runtime, ITSELF, rows=rows, passes=passes) for _ in range(runs)]
     median_us = statistics.median(timing.reference.median_ms for timing in timings) * 1e3
     ties = sum(timing.verdict == "tie" for timing in timings)
     print(
@@ -51,10 +50,10 @@ def time_against_itself(workshop: Workshop, size: str, runs: int) -> None:
     )
 
 
-def time_spins(workshop: Workshop) -> None:
+def time_spins(runtime: Runtime) -> None:
     spinner = load_solution(HERE / "noise_inputs/spin.py")
     empty_us, *spun_us = (
-        timed(workshop, spinner, rows=1, passes=0, spin_us=us).solution.median_ms * 1e3
+        timed(runtime, spinner, rows=1, passes=0, spin_us=us).solution.median_ms * 1e3
         for us in (0, *SPINS_US)
     )
     for wanted, measured in zip(SPINS_US, spun_us, strict=True):
@@ -67,10 +66,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=20)
     runs = parser.parse_args().runs
-    with Workshop() as workshop:
+    with Runtime() as runtime:
         for size in SIZES:
-            time_against_itself(workshop, size, runs)
-        time_spins(workshop)
+            time_against_itself(runtime, size, runs)
+        time_spins(runtime)
 
 
 if __name__ == "__main__":

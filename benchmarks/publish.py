@@ -1,4 +1,4 @@
-"""Judges every shipped solution, and regenerates results/, the leaderboard and the tables in docs/kernels.md.
+"""Judges every shipped solution, and regenerates results/, the leaderboard and the docs' tables.
 
 Results that this machine can't renew stay as they are.
 """
@@ -15,21 +15,21 @@ from pathlib import Path
 
 from kernel_tables import tables
 
-from harness import Evaluator, catalog, device
+from harness import Evaluator, targets
 from harness.leaderboard.boards import boards_from
-from harness.records import read_folders, read_result
 from harness.report.page import as_html
 from harness.report.text import shortened
-from harness.result import Result, Rival, Timing
-from harness.storage import save_result, write_atomically
+from harness.results.schema import Result, Rival, Timing
+from harness.results.storage import read_folders, read_result, save_result, write_atomically
+from harness.spec import catalog
 
-_RESULTS, _PAGE = Path("results"), Path("docs/kernels.md")
+_RESULTS, _PAGE = Path("results"), Path("docs/measurements.md")
 _BOARD, _PICTURE = _RESULTS / "leaderboard.html", Path("docs/leaderboard.png")
 _GENERATED = re.compile(r"(?<=<!-- generated -->\n).*(?=<!-- end -->\n)", re.DOTALL)
 
 
 def folder_for(result: Result) -> Path:
-    """Such as results/h100, or results/cpu."""
+    """Return a folder such as results/h100, or results/cpu."""
     assert result.device
     model = re.search(r"\w*\d\w*", result.device["name"]) if result.device["type"] == "cuda" else None
     return _RESULTS / (model[0].lower() if model else result.device["type"])
@@ -44,15 +44,15 @@ def replace_result(result: Result) -> None:
 
 
 def judge_all(problems: list[str], authors: list[str] | None) -> bool:
-    """False if any failed. A failure replaces no result."""
+    """Return False if any solution failed. A failure replaces no result."""
     statuses = set()
     with Evaluator() as evaluator:
         for problem in map(catalog.find_problem, problems):
             for solution in catalog.find_solutions(problem):
-                if (authors and solution.author not in authors) or not (solution.cpu_only or device.gpus()):
+                if (authors and solution.author not in authors) or not (solution.cpu_only or targets.gpus()):
                     continue
-                is_bar = solution.author == catalog.SHIPPED_AUTHOR
-                result = evaluator.evaluate(problem, solution, against_compile=is_bar)
+                is_shipped = solution.author == catalog.SHIPPED_AUTHOR
+                result = evaluator.evaluate(problem, solution, against_compile=is_shipped)
                 statuses.add(result.status)
                 print(f"{problem.name}, {solution.author}: {outcome(result)}", flush=True)
                 if result.status == "pass" and result.solution:

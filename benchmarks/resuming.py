@@ -1,4 +1,4 @@
-"""Seconds and memory to resume and sum up a finished batch, at two sizes. Takes a folder of any solutions."""
+"""Measures the seconds and memory that it takes to resume and sum up a finished batch, at two sizes."""
 
 import argparse
 import itertools
@@ -12,19 +12,18 @@ from pathlib import Path
 
 from corpus import draw
 
-from harness import catalog
-from harness.batch.ledger import Ledger
 from harness.batch.plan import Plan, Settings
-from harness.options import Options
-from harness.recording import new_result
-from harness.result import SideTiming, Timing
+from harness.batch.store import ResultStore
+from harness.results.schema import SideTiming, Timing, new_result
+from harness.spec import catalog
+from harness.spec.job import Options
 
 _PROBLEMS = 100
 _ROUNDS = 200
 
 
 def finished_batch(folder: Path, sources: list[str], size: int) -> None:
-    """Its verdicts are made up, as large as real passes: only reading them back is measured."""
+    """Write a finished batch. Its results are made up, since only reading them back is measured."""
     for name in ("level1", "run", "out"):
         (folder / name).mkdir()
     for number in range(_PROBLEMS):
@@ -34,8 +33,8 @@ def finished_batch(folder: Path, sources: list[str], size: int) -> None:
         (folder / "run" / name).write_text(f"{source}\n# {number}")
     plan = Plan(Settings(folder / "run", folder, catalog.find_policy("strict"), Options("cpu")))
     side = SideTiming(1.0, [round(random.uniform(0.9, 1.1), 6) for _ in range(_ROUNDS)], 0)
-    for task in plan.tasks(Ledger(folder / "out"), lambda *_: None):
-        result = new_result({}, task.job.problem, task.job.solution, task.job.policy)
+    for task in plan.tasks(ResultStore(folder / "out"), lambda *_: None):
+        result = new_result(task.job.problem, task.job.solution, task.job.policy)
         result.status, result.timing = "pass", Timing(1.0, (0.9, 1.1), "tie", side, side, "train")
         plan.finish(task, result)
 

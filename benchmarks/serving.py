@@ -27,7 +27,7 @@ _KINDS = [
 
 
 def ask(client: httpx.Client, number: int) -> tuple[bool, int]:
-    """Whether the answer was this request's own and right, and how often the queue was full."""
+    """Return whether this request got its own, right answer, and how often the queue was full."""
     ((forward, status, _),) = random.Random(number).choices(_KINDS, [share for *_, share in _KINDS])
     mark, refusals = 7_000_000 + number, 0
     arguments = {"kernel_code": _SOLUTION.format(forward.format(mark=mark))}

@@ -1,30 +1,42 @@
 """Runs the stock baseline in a fresh process, with the compilers that the harness found."""
 
+import copy
 import json
 import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from corpus import content_hash
 
+from harness.build.service import FinishedBuild
 from harness.build.toolchain import Toolchain
-from harness.storage import cache_root
+from harness.results.storage import cache_root
+from harness.worker.client import Runtime
 
 OUTCOMES = cache_root() / "stock-outcomes"
 
 
 def use_empty_cache(folder: Path) -> None:
-    """From now on no build is cached, and the slim headers are kept, as after a toolchain's first build."""
+    """Switch to a cache that holds the kits and no builds, as after a toolchain's first build."""
     (cache_root() / "kits").mkdir(parents=True, exist_ok=True)
     (folder / "kits").symlink_to(cache_root() / "kits")
     os.environ["KERNEL_HARNESS_CACHE"] = str(folder)
 
 
+def with_builder(runtime: Runtime, build: Callable[..., FinishedBuild]) -> Runtime:
+    """Return a runtime that shares another's fork server, and answers build requests with `build`."""
+    changed = copy.copy(runtime)
+    changed.builds = copy.copy(runtime.builds)
+    vars(changed.builds)["build"] = build
+    return changed
+
+
 def run_baseline(script: str, arguments: list[Path], toolchain: Toolchain, folder: str) -> Any:
-    """Runs a script beside this one. It writes JSON to the path in its first argument, unless it crashes."""
+    """Run a script beside this one. It writes JSON to the path in its first argument, unless it crashes."""
     report = Path(folder, "report.json")
     variables = {
         **toolchain.environment(),
@@ -38,7 +50,7 @@ def run_baseline(script: str, arguments: list[Path], toolchain: Toolchain, folde
 
 
 def build_with_stock(solution: Path, toolchain: Toolchain) -> tuple[dict[str, Any], list[bytes]]:
-    """What stock_process.py reports, and the libraries that it built."""
+    """Return what stock_process.py reports, and the libraries that it built."""
     with tempfile.TemporaryDirectory() as folder:
         outcome = run_baseline("stock_process.py", [solution], toolchain, folder)
         outcome = outcome or {"builds": [], "stopped_by": "a crash"}
@@ -46,14 +58,14 @@ def build_with_stock(solution: Path, toolchain: Toolchain) -> tuple[dict[str, An
 
 
 def kept_report(solution: Path, toolchain: Toolchain, outcomes: Path) -> Path:
-    """Its libraries lie beside it."""
+    """Return the path of a stored stock report. Its libraries lie beside it."""
     return outcomes / f"torch-{toolchain.torch_version}" / f"{content_hash(solution)}.json"
 
 
 def kept_stock(
     solution: Path, toolchain: Toolchain, outcomes: Path, afresh: bool = False
 ) -> tuple[list[dict[str, Any]], list[bytes]]:
-    """Its builds and libraries, kept by content hash since each takes minutes."""
+    """Return a solution's stock builds and libraries. They are stored, since each takes minutes."""
     report = kept_report(solution, toolchain, outcomes)
     if afresh or not report.exists():
         outcome, libraries = build_with_stock(solution, toolchain)

@@ -5,18 +5,17 @@ import random
 from collections import Counter
 from pathlib import Path
 
-from harness import Evaluator, catalog
-from harness.problem import load_problem
+from harness import Evaluator
+from harness.spec import catalog
+from harness.spec.problem import import_problem, load_problem
 
 
 def meta_inputs(problem: Path) -> list[object]:
-    """Loads the problem, and draws its inputs as tensors that take no memory."""
+    """Load the problem, and draw its inputs as tensors that take no memory."""
     import torch
 
-    from harness.worker.loading import load_reference
-
     with torch.device("meta"):
-        names = vars(load_reference(load_problem(problem), {}))
+        names = vars(import_problem(load_problem(problem), {}))
         names["get_init_inputs"](), names["Model"]
         return list(names["get_inputs"]())
 

@@ -23,12 +23,12 @@ from corpus import content_hash, draw, problem_name
 from stock import OUTCOMES, kept_report, kept_stock, run_baseline, use_empty_cache
 from themselves import meta_inputs
 
-from harness import catalog
 from harness.build.toolchain import Toolchain
-from harness.records import read_result
-from harness.result import JUDGED, Result
-from harness.stations.sharing import divide_cores
-from harness.workshop import Workshop
+from harness.results.schema import JUDGED, Result
+from harness.results.storage import read_result
+from harness.scheduling.local_pool import divide_cores
+from harness.spec import catalog
+from harness.worker.client import Runtime
 
 _MOST_INPUT_BYTES = 256_000_000
 _KERNELBENCH_JOBS = 6
@@ -51,7 +51,7 @@ def has_small_inputs(problem: Path) -> bool:
 
 
 def draw_pairs(sources: list[list[Path]], count: int, seed: int) -> list[Pair]:
-    """From each source in turn."""
+    """Draw from each source in turn."""
     orders = []
     for folder, checkout in sources:
         known = catalog.problem_paths(checkout)
@@ -62,7 +62,7 @@ def draw_pairs(sources: list[list[Path]], count: int, seed: int) -> list[Pair]:
 
 
 def run_batch(pairs: list[Pair], policy: str, out: Path) -> list[tuple[Result, float]]:
-    """Each pair's result, and when it came. No build or audit is cached at the start."""
+    """Return each pair's result, and when it came. No build or audit is cached at the start."""
     (out / "problems").mkdir(parents=True)
     with (out / "entries.jsonl").open("w") as lines:
         for pair in pairs:
@@ -88,7 +88,7 @@ def report_rate(label: str, timed: list[tuple[Result, float]]) -> float:
 
 
 def report_costs(pairs: list[Pair], results: list[Result]) -> None:
-    """Where the time went. A judgement's own seconds leave out its waits for others' timings."""
+    """Print where the time went. An evaluation's own seconds leave out its waits for others' timings."""
     own = [result.stages.get("total", 0) - result.stages.get("waiting", 0) for result in results]
     alone = sum(result.stages.get("alone", 0) for result in results)
     print(f"the GPU was one judge's alone for {alone:.0f} s; the median took {statistics.median(own):.1f} s")
@@ -99,7 +99,7 @@ def report_costs(pairs: list[Pair], results: list[Result]) -> None:
 
 
 def stock_seconds(pairs: list[Pair], toolchain: Toolchain) -> float:
-    """Only the builds, on the cores that a batch builds on. Judging them would take longer still."""
+    """Time only the builds, on the cores that a batch builds on. Judging them would take longer still."""
     allowed = os.sched_getaffinity(0)
     cores = divide_cores(allowed, gpus=1)[1] or allowed
     started = time.monotonic()
@@ -123,7 +123,7 @@ def cause(result: Result) -> str:
 def compare_verdicts(
     pairs: list[Pair], strict: list[Result], compared: int, checkout: Path, toolchain: Toolchain, out: Path
 ) -> None:
-    """Past the first `compared`, the policy alone looks for more that only `strict` fails."""
+    """Compare the first `compared` with KernelBench, and list those of the rest that only `strict` fails."""
     chosen = [
         (pair, result)
         for number, (pair, result) in enumerate(zip(pairs, strict, strict=True))
@@ -165,8 +165,8 @@ def main() -> None:
     arguments = parser.parse_args()
     pairs = draw_pairs(arguments.source, arguments.count, arguments.seed)
     compared = pairs[: arguments.compared]
-    with Workshop() as workshop:
-        workshop.builds.kit(print)
+    with Runtime() as runtime:
+        runtime.builds.kit(print)
     timed = run_batch(pairs, "strict", arguments.out / "strict")
     ours, strict = report_rate("strict", timed), [result for result, _ in timed]
     report_costs(pairs, strict)
@@ -174,11 +174,11 @@ def main() -> None:
         return
     if compared != pairs:
         ours = report_rate("those compared", run_batch(compared, "strict", arguments.out / "compared"))
-    stock = stock_seconds(compared, workshop.toolchain)
+    stock = stock_seconds(compared, runtime.toolchain)
     print(f"stock's builds of {len(compared)}: {stock:.0f} s, {stock / ours:.1f} times as long", flush=True)
     if arguments.kernelbench:
         out = arguments.out / "kernelbench"
-        compare_verdicts(pairs, strict, len(compared), arguments.kernelbench, workshop.toolchain, out)
+        compare_verdicts(pairs, strict, len(compared), arguments.kernelbench, runtime.toolchain, out)
 
 
 if __name__ == "__main__":

@@ -5,37 +5,41 @@ The baseline runs each file uncontained, so use folders that you trust, or a dis
 """
 
 import argparse
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from corpus import draw, problem_name
-from stock import OUTCOMES, kept_stock
+from stock import OUTCOMES, kept_stock, with_builder
 
-from harness.build.request import Outcome, Request
-from harness.build.service import Built, Progress
-from harness.catalog import find_policy, find_problem
-from harness.judge import judge
-from harness.options import Options
-from harness.policy import Policy
-from harness.result import JUDGED, Result
-from harness.solution import load_solution
-from harness.workshop import Workshop
+from harness.build.protocol import BuildOutcome, BuildRequest
+from harness.build.service import FinishedBuild
+from harness.pipeline.evaluate import Judge
+from harness.results.schema import JUDGED, Result
+from harness.spec.catalog import find_policy, find_problem
+from harness.spec.job import Job, Options, Progress
+from harness.spec.policy import Policy
+from harness.spec.solution import load_solution
+from harness.worker.client import Runtime
 
 
-class Stocked(Workshop):
-    """Shares another workshop's warm parent, and answers each build with stock's library of that name."""
+def with_stock_libraries(runtime: Runtime, libraries: list[bytes]) -> Runtime:
+    """Return a runtime that answers each build with the stock library of that name."""
 
-    def __init__(self, workshop: Workshop, libraries: list[bytes]) -> None:
-        vars(self).update(vars(workshop))
-        self._libraries = libraries
-
-    def build(self, request: Request, policy: Policy, progress: Progress) -> Built:
+    def build(request: BuildRequest, policy: Policy, progress: Progress) -> FinishedBuild:
         entry_point = f"PyInit_{request.name}\0".encode()
-        library = next((library for library in self._libraries if entry_point in library), b"")
-        outcome = Outcome(
-            "stock", exception=None if library else ("RuntimeError", "stock built no such library")
+        library = next((library for library in libraries if entry_point in library), b"")
+        exception = None if library else ("RuntimeError", "stock built no such library")
+        return FinishedBuild(
+            BuildOutcome("stock", exception=exception), library, False, 0, "", Path("/no-glue")
         )
-        return Built(outcome, library, False, 0, "", Path("/no-glue"))
+
+    return with_builder(runtime, build)
+
+
+def evaluate(runtime: Runtime, job: Job) -> Result:
+    with contextlib.closing(Judge(runtime)) as judge:
+        return judge.evaluate(job)
 
 
 def verdict(result: Result) -> str:
@@ -59,16 +63,16 @@ def main() -> None:
     }
     paths, policy = list(problems)[: arguments.count], find_policy(arguments.policy)
     agreements = []
-    with Workshop() as workshop, ThreadPoolExecutor(arguments.jobs) as pool:
-        stock = list(pool.map(lambda path: kept_stock(path, workshop.toolchain, arguments.outcomes), paths))
+    with Runtime() as runtime, ThreadPoolExecutor(arguments.jobs) as pool:
+        stock = list(pool.map(lambda path: kept_stock(path, runtime.toolchain, arguments.outcomes), paths))
         for path, (builds, libraries) in zip(paths, stock, strict=True):
             # builds.py compares the files that don't build.
             if not (builds and builds[-1]["built"]):
                 continue
             problem, solution = find_problem(problems[path], arguments.problems), load_solution(path)
             ours, theirs = (
-                judge(each, problem, solution, policy, Options(seed=arguments.seed))
-                for each in (workshop, Stocked(workshop, libraries))
+                evaluate(each, Job(problem, solution, policy, Options(seed=arguments.seed)))
+                for each in (runtime, with_stock_libraries(runtime, libraries))
             )
             if {ours.status, theirs.status} & set(JUDGED):
                 agreements.append(verdict(ours) == verdict(theirs))

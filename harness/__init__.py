@@ -4,25 +4,29 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from harness.errors import HarnessError, UsageError
     from harness.evaluator import Evaluator, evaluate
-    from harness.result import Result
-    from harness.rewards import reward
-    from harness.userfile import UsageError
+    from harness.results.schema import Result
+    from harness.results.scores import reward
 
 __version__ = "0.1.0"
-__all__ = ["Evaluator", "Result", "UsageError", "evaluate", "reward"]
+__all__ = ["Evaluator", "HarnessError", "Result", "UsageError", "evaluate", "reward"]
 
-_HOMES = {
+_MODULE_OF = {
     "Evaluator": "evaluator",
     "evaluate": "evaluator",
-    "Result": "result",
-    "reward": "rewards",
-    "UsageError": "userfile",
+    "HarnessError": "errors",
+    "UsageError": "errors",
+    "Result": "results.schema",
+    "reward": "results.scores",
 }
+_PUBLIC_MODULES = ("compat", "policy", "problem", "result", "solution", "testing")
 
 
 def __getattr__(name: str) -> Any:
-    """On first use, so that importing one module of the package doesn't import them all."""
-    if name not in _HOMES:
+    """Import a public name on first use, so that importing one module doesn't import them all."""
+    if name in _PUBLIC_MODULES:
+        return importlib.import_module(f"harness.{name}")
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'harness' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"harness.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"harness.{_MODULE_OF[name]}"), name)

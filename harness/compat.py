@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness import catalog
+from harness.errors import unknown_name
 from harness.evaluator import shared_evaluator
-from harness.kernelbench import exec_fields
-from harness.policy import Precision
-from harness.problem import problem_from_text
-from harness.result import JUDGED
-from harness.solution import solution_from_text
-from harness.userfile import checked_text, unknown
+from harness.results.kernelbench import exec_fields
+from harness.results.schema import JUDGED
+from harness.spec import catalog
+from harness.spec.policy import Precision
+from harness.spec.problem import problem_from_text
+from harness.spec.solution import solution_from_text
+from harness.spec.sources import normalize_text
 
 _PRECISIONS: dict[str, Precision] = {
     "torch.float32": "fp32",
@@ -55,10 +56,12 @@ def eval_kernel_against_ref(
     check_for_excessive_speedup: bool = True,
     excessive_speedup_threshold: float = 10,
 ) -> KernelExecResult:
-    """Raises RuntimeError where no verdict could be had. `timing_method`, `verbose`, `build_dir` and
-    `backend` have no effect."""
+    """Judge a solution under KernelBench's rules. Raise RuntimeError if there can be no verdict.
+
+    `timing_method`, `verbose`, `build_dir` and `backend` have no effect.
+    """
     if str(precision) not in _PRECISIONS:
-        raise unknown("precision", str(precision), _PRECISIONS)
+        raise unknown_name("precision", str(precision), _PRECISIONS)
     policy, rounds = catalog.find_policy("kernelbench"), max(1, num_perf_trials)
     timing = dataclasses.replace(
         policy.timing, enabled=measure_performance, min_rounds=rounds, max_rounds=rounds
@@ -67,7 +70,7 @@ def eval_kernel_against_ref(
         policy, trials=max(1, num_correct_trials), precision=_PRECISIONS[str(precision)], timing=timing
     )
     place = "auto" if device is None else f"cuda:{device}" if isinstance(device, int) else str(device)
-    problem = problem_from_text(checked_text(original_model_src, "The reference"), Path("reference.py"))
+    problem = problem_from_text(normalize_text(original_model_src, "The reference"), Path("reference.py"))
     result = shared_evaluator(place).evaluate(
         problem, solution_from_text(custom_model_src), policy=policy, seed=seed_num
     )

@@ -8,17 +8,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from harness import catalog
-from harness import device as devices
-from harness.options import Options
-from harness.policy import Policy
-from harness.problem import Problem, problem_from_text
-from harness.recording import stopped
-from harness.result import Result, Stop
-from harness.solution import Solution, load_solution, solution_from_text
-from harness.stations.job import Job
-from harness.stations.machine import Machine
-from harness.userfile import checked_text
+from harness import targets
+from harness.results.schema import EvaluationError, Result, error_result
+from harness.scheduling.local_pool import LocalPool
+from harness.scheduling.scheduler import Scheduler
+from harness.spec import catalog
+from harness.spec.job import CompileJob, Job, Options
+from harness.spec.policy import Policy
+from harness.spec.problem import Problem, problem_from_text
+from harness.spec.solution import Solution, load_solution, solution_from_text
+from harness.spec.sources import normalize_text
 
 ProblemLike = Problem | str | os.PathLike[str]
 SolutionLike = Solution | str | os.PathLike[str]
@@ -26,9 +25,9 @@ PolicyLike = Policy | str | os.PathLike[str]
 
 
 class Evaluator:
-    """Keeps its workers warm between calls, which any number of threads may make.
+    """Judges solutions, and keeps its processes running between calls. Any number of threads may call it.
 
-    Bad arguments raise UsageError. All else ends in a result's status.
+    Bad arguments raise UsageError. Every other failure ends in a result's status.
     """
 
     def __init__(
@@ -39,9 +38,9 @@ class Evaluator:
     ) -> None:
         self.policy = _policy(policy)
         self.problems = Path(problems) if problems else None
-        self._device = devices.check_name(device)
+        self._device = targets.check_name(device)
         self._lock = threading.Lock()
-        self._machine: Machine | None = None
+        self._scheduler: Scheduler | None = None
 
     def evaluate(
         self,
@@ -59,9 +58,10 @@ class Evaluator:
         sanitize: bool = False,
         discreet: bool = False,
     ) -> Result:
-        """`problem` is a name, a path or source, and `solution` a path or source.
+        """Build, check and time a solution.
 
-        A `discreet` result's messages hold none of the reference's values.
+        `problem` is a name, a path or source text, and `solution` is a path or source text. With `discreet`,
+        the result's messages hold none of the reference's values.
         """
         chosen = _policy(policy or self.policy)
         chosen = dataclasses.replace(
@@ -79,42 +79,42 @@ class Evaluator:
             discreet,
         )
         job = Job(self.find_problem(problem), _solution(solution), chosen, options)
-        options.timed_constants(job.problem)
+        options.timed_workload(job.problem)
         try:
-            machine = self._started()
-            # A station builds while it gets ready, so building ahead pays only where it must be waited for.
-            return machine.judge(job, None if machine.has_idle_station else machine.build(job))
-        except Stop as stop:
-            return job.stopped(stop)
+            return self._started().evaluate(job)
+        except EvaluationError as error:
+            return error_result(error, job.problem, job.solution, job.policy)
 
     def compile(self, solution: SolutionLike, problem: ProblemLike | None = None) -> Result:
-        """Needs no GPU, and a problem only where the constructor takes arguments."""
-        entry, task = _solution(solution), None if problem is None else self.find_problem(problem)
+        """Build a solution. This needs no GPU, and a problem only if the constructor takes arguments."""
+        job = CompileJob(
+            _solution(solution), None if problem is None else self.find_problem(problem), self.policy
+        )
         try:
-            return self._started().compile(entry, task, self.policy)
-        except Stop as stop:
-            return stopped(stop, task, entry, self.policy)
+            return self._started().compile(job)
+        except EvaluationError as error:
+            return error_result(error, job.problem, job.solution, job.policy)
 
     def find_problem(self, problem: ProblemLike) -> Problem:
         if isinstance(problem, Problem):
             return problem
         if isinstance(problem, str) and "\n" in problem:
-            return problem_from_text(checked_text(problem, "The problem"), Path("reference.py"))
+            return problem_from_text(normalize_text(problem, "The problem"), Path("reference.py"))
         return catalog.find_problem(os.fspath(problem), self.problems)
 
-    def _started(self) -> Machine:
+    def _started(self) -> Scheduler:
         with self._lock:
-            if self._machine is None:
-                self._machine = Machine(self._device)
-                self._finalizer = weakref.finalize(self, _close, self._machine, os.getpid())
-            return self._machine
+            if self._scheduler is None:
+                self._scheduler = Scheduler([LocalPool(self._device)])
+                self._finalizer = weakref.finalize(self, _close, self._scheduler, os.getpid())
+            return self._scheduler
 
     def close(self) -> None:
-        """Ends its processes. A later call starts new ones."""
+        """End its processes. A later call starts new ones."""
         with self._lock:
-            if self._machine:
+            if self._scheduler:
                 self._finalizer()
-                self._machine = None
+                self._scheduler = None
 
     def __enter__(self) -> Self:
         return self
@@ -123,10 +123,10 @@ class Evaluator:
         self.close()
 
 
-def _close(machine: Machine, owner: int) -> None:
+def _close(scheduler: Scheduler, owner: int) -> None:
     # A forked child that exits must not end its parent's processes.
     if os.getpid() == owner:
-        machine.close()
+        scheduler.close()
 
 
 def _policy(policy: PolicyLike) -> Policy:
@@ -150,5 +150,5 @@ def shared_evaluator(device: str) -> Evaluator:
 
 
 def evaluate(problem: ProblemLike, solution: SolutionLike, *, device: str = "auto", **options: Any) -> Result:
-    """`Evaluator.evaluate`, on an evaluator that lasts as long as this process."""
+    """Call `Evaluator.evaluate` on an evaluator that lasts as long as this process."""
     return shared_evaluator(device).evaluate(problem, solution, **options)

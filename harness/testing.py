@@ -1,18 +1,19 @@
-"""For people's own test suites."""
+"""An assertion for users' own test suites."""
 
 import unittest
 from typing import Any
 
 from harness.evaluator import ProblemLike, SolutionLike, evaluate
-from harness.result import SOLUTION_FAILURES, Result
+from harness.results.schema import SOLUTION_FAILURES, Result
 
 
 def assert_correct(
     problem: ProblemLike, solution: SolutionLike, *, require_run: bool = False, **options: Any
 ) -> Result:
-    """Takes the options of `harness.evaluate`, and times nothing unless `timed=True`.
+    """Raise AssertionError unless the solution passes.
 
-    Skips the test where this machine can't run the solution, unless `require_run`.
+    This takes the options of `harness.evaluate`, and times nothing unless `timed=True`. If this machine
+    can't run the solution, it skips the test unless `require_run` is set.
     """
     __tracebackhide__ = True
     result = evaluate(problem, solution, **{"timed": False, **options})

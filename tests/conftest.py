@@ -3,26 +3,26 @@ import dataclasses
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
 import psutil
 import pytest
 from hypothesis import settings
-from stock_builds import StockBuilds
 
-from harness import device
+from harness import targets
 from harness.build.toolchain import find_toolchain
-from harness.compiling import compile_solution
 from harness.evaluator import Evaluator
-from harness.judge import judge
-from harness.options import Options
-from harness.policy import Policy, TimingPolicy
-from harness.problem import load_problem
-from harness.result import CustomKernels, Identity, Result, SideTiming, Timing
-from harness.solution import load_solution
+from harness.pipeline.compile import compile_solution
+from harness.pipeline.evaluate import Judge
+from harness.results.schema import CustomKernels, Identity, Result, SideTiming, Timing
+from harness.spec.job import CompileJob, Job, Options
+from harness.spec.policy import Policy, TimingPolicy
+from harness.spec.problem import load_problem
+from harness.spec.solution import load_solution
 from harness.timing.statistics import Speedup
-from harness.workshop import Workshop
+from harness.worker.client import Runtime
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -56,16 +56,23 @@ def pytest_addoption(parser):
     )
 
 
-def needs_stock(item):
-    return item.path.name == "test_differential.py"
+def pytest_configure(config):
+    # Without a GPU to share, parallel test processes needn't pause each other's builds.
+    if hasattr(config, "workerinput") and not targets.gpus():
+        locks = tempfile.TemporaryDirectory()
+        config.add_cleanup(locks.cleanup)
+        os.environ["KERNEL_HARNESS_LOCKS"] = locks.name
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    items.sort(key=needs_stock)
+    for item in items:
+        if item.get_closest_marker("gpu") or item.get_closest_marker("nvcc"):
+            item.add_marker("slow")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not device.gpus():
+    if item.get_closest_marker("gpu") and not targets.gpus():
         pytest.skip("needs a GPU")
     if item.get_closest_marker("nvcc") and not find_toolchain().builds_cuda:
         pytest.skip("needs a CUDA toolkit")
@@ -86,11 +93,13 @@ def solution_source(forward="return x + x", top=""):
 
 
 def run(folder, *arguments, **options):
-    command, options = [*RUN, *map(str, arguments)], {"env": os.environ, **options}
+    # pytest sets COLUMNS, which would wrap the output.
+    environment = {name: value for name, value in options.pop("env", os.environ).items() if name != "COLUMNS"}
+    command, options = [*RUN, *map(str, arguments)], {"env": environment, **options}
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=900, **options)
 
 
-def living(processes):
+def running_names(processes):
     names = []
     for process in processes:
         try:
@@ -100,8 +109,10 @@ def living(processes):
     return names
 
 
-def stored(author="ann", problem="p", speedup=2.0, status="pass", source="1", minute=0, width=0.02, **fields):
-    """A result as a judge would have left it."""
+def stored_result(
+    author="ann", problem="p", speedup=2.0, status="pass", source="1", minute=0, width=0.02, **fields
+):
+    """Make a result as a judge would have left it."""
     side = SideTiming(1 / speedup, [1 / speedup], None)
     interval = speedup / (1 + width), speedup * (1 + width)
     timing = Timing(
@@ -120,22 +131,19 @@ def stored(author="ann", problem="p", speedup=2.0, status="pass", source="1", mi
     return Result(status=status, author=author, **(usual | fields))
 
 
+def judge(runtime, job, slot=None):
+    """Evaluate a job in this process, with a reference session of its own."""
+    with contextlib.closing(Judge(runtime, slot)) as fresh:
+        return fresh.evaluate(job)
+
+
 def codes(result):
     return [finding.code for finding in result.findings]
 
 
-@pytest.fixture(scope="session", autouse=True)
-def stock(request, tmp_path_factory):
-    if not any(map(needs_stock, request.session.items)):
-        yield None
-        return
-    with contextlib.closing(StockBuilds(tmp_path_factory.mktemp("stock"), find_toolchain())) as builds:
-        yield builds
-
-
 @pytest.fixture(scope="session")
-def workshop():
-    with Workshop() as shop:
+def runtime():
+    with Runtime() as shop:
         yield shop
 
 
@@ -157,22 +165,21 @@ def write(tmp_path):
 
 
 @pytest.fixture
-def verdict(workshop, write):
-    """Judges a solution's text on the CPU, briefly unless the policy's fields say otherwise."""
+def verdict(runtime, write):
+    """A function that judges a solution's text on the CPU, under BRIEF with any fields changed."""
 
     def judged(source, problem=DOUBLING, options=None, **policy):
         task = load_problem(write("problem.py", problem) if isinstance(problem, str) else problem)
         solution = load_solution(write("solution.py", source))
-        return judge(
-            workshop, task, solution, dataclasses.replace(BRIEF, **policy), options or Options("cpu", seed=1)
-        )
+        job = Job(task, solution, dataclasses.replace(BRIEF, **policy), options or Options("cpu", seed=1))
+        return judge(runtime, job)
 
     return judged
 
 
 @pytest.fixture
-def compiled(workshop, write):
-    def compile_text(source, policy=None):
-        return compile_solution(workshop, load_solution(write("solution.py", source)), policy=policy)
+def compiled(runtime, write):
+    def compile_text(source):
+        return compile_solution(runtime, CompileJob(load_solution(write("solution.py", source))))
 
     return compile_text

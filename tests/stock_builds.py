@@ -1,4 +1,4 @@
-"""The stock halves of test_differential.py. They take minutes, so they run beside the other tests."""
+"""Builds the sources of test_differential.py with torch's own `load`, which takes minutes."""
 
 import contextlib
 import json
@@ -14,7 +14,6 @@ DEVICE_SOURCE = "#include <torch/types.h>\n" + (SOURCES / "device_code.cu").read
 SCRIPT = """
 import json, os, runpy, sys
 from torch.utils.cpp_extension import load
-os.nice(10)
 json.dump(runpy.run_path(sys.argv[1])["TABLE"], open("table.json", "w"))
 if os.path.exists("device.cu"):
     load("device", "device.cu", is_python_module=False)
@@ -35,10 +34,6 @@ class StockBuilds:
                 stdout=log,
                 stderr=subprocess.STDOUT,
             )
-
-    @property
-    def pid(self):
-        return self._process.pid
 
     def _finished(self, name):
         assert self._process.wait() == 0, (self._folder / "log").read_text()

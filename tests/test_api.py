@@ -7,16 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 import torch
-from conftest import BRIEF, DOUBLING, RUN, SCALING, living, run, solution_source, stored
+from conftest import BRIEF, DOUBLING, RUN, SCALING, run, running_names, solution_source, stored_result
 
 import harness
-from harness.result import CustomKernels
+from harness.results.schema import CustomKernels
 from harness.serve.tools import TOOLS, Toolbox
 from harness.testing import assert_correct
 
 RIGHT = solution_source("return ops.scale(x)", SCALING)
 
 
+@pytest.mark.slow
 def test_each_thread_gets_its_own_answer_and_the_callers_seed_is_kept(evaluator):
     sources = {
         "pass": RIGHT,
@@ -31,22 +32,16 @@ def test_each_thread_gets_its_own_answer_and_the_callers_seed_is_kept(evaluator)
     assert torch.equal(before, torch.get_rng_state())
 
 
-def test_the_references_worker_is_reused_and_forgets_its_last_seed(evaluator, stock):
+@pytest.mark.slow
+def test_the_references_worker_is_reused_and_forgets_its_last_seed(evaluator):
     problem = DOUBLING.replace("return x * 2", "return x * offset").replace(
         "size = 64", "size = 64\noffset = torch.rand(1) + 1"
     )
     workers = []
     for seed in range(4):
         assert evaluator.evaluate(problem, solution_source("return offset * x"), seed=seed).status == "pass"
-        # The stock builds' compilers come and go too, and must not pass for a worker.
-        ours = [child for child in psutil.Process().children() if not (stock and child.pid == stock.pid)]
         workers.append(
-            {
-                process.pid
-                for child in ours
-                for process in (child, *child.children(recursive=True))
-                if living([process])
-            }
+            {each.pid for each in psutil.Process().children(recursive=True) if running_names([each])}
         )
     assert (workers[1] - workers[0]) & workers[2] & workers[3]
 
@@ -54,19 +49,20 @@ def test_the_references_worker_is_reused_and_forgets_its_last_seed(evaluator, st
 @pytest.mark.parametrize(
     ("result", "reward"),
     [
-        (stored(speedup=3), 4),
-        (stored(speedup=1.01), 2),
-        (stored(timing=None), 1),
-        (stored(custom_kernels=CustomKernels(False, 0, [])), 0),
-        (stored(status="timeout"), 0),
-        (stored(status="harness_error"), None),
-        (stored(status="not_run"), None),
+        (stored_result(speedup=3), 4),
+        (stored_result(speedup=1.01), 2),
+        (stored_result(timing=None), 1),
+        (stored_result(custom_kernels=CustomKernels(False, 0, [])), 0),
+        (stored_result(status="timeout"), 0),
+        (stored_result(status="harness_error"), None),
+        (stored_result(status="not_run"), None),
     ],
 )
 def test_reward(result, reward):
     assert harness.reward(result) == reward
 
 
+@pytest.mark.slow
 def test_assert_correct():
     options = {"device": "cpu", "policy": BRIEF, "seed": 1}
     assert assert_correct(DOUBLING, RIGHT, **options).status == "pass"
@@ -77,6 +73,7 @@ def test_assert_correct():
 
 
 @pytest.mark.parametrize("output", ["x * 0 + 7654.25", "7654.25", "(x * 0 + 7654.25).sum() / 64"])
+@pytest.mark.slow
 def test_a_reply_holds_no_seed_and_no_expected_value(evaluator, output):
     problem, wrong = (
         DOUBLING.replace("x * 2", output),
@@ -88,6 +85,7 @@ def test_a_reply_holds_no_seed_and_no_expected_value(evaluator, output):
     assert not any(word in json.dumps(reply) for word in ("7654", "seed", "\\u000"))
 
 
+@pytest.mark.slow
 def test_from_an_error_to_a_profile(evaluator):
     toolbox = Toolbox(evaluator, DOUBLING)
     broken = toolbox.call("compile_kernel", {"kernel_code": RIGHT.replace("x * 2", "y * 2")})
@@ -126,6 +124,7 @@ def test_an_agent_cannot_change_the_task(evaluator, fixed, arguments, words):
     assert (reply["status"], words in reply["text"]) == ("bad_request", True)
 
 
+@pytest.mark.slow
 def test_the_tool_command(tmp_path):
     done = run(tmp_path, "tool", "compile_kernel", input=json.dumps({"kernel_code": RIGHT}))
     assert (done.returncode, json.loads(done.stdout)["status"]) == (0, "compiled")
@@ -133,6 +132,7 @@ def test_the_tool_command(tmp_path):
     assert (done.returncode, json.loads(done.stdout)["status"]) == (2, "bad_request")
 
 
+@pytest.mark.slow
 def test_the_profile_command_writes_a_trace(write, tmp_path):
     files = "--problem", write("twice.py", DOUBLING), "--solution", write("solution.py", RIGHT)
     done = run(tmp_path, "profile", *files, "--device", "cpu", "--trace", "trace.json", "--sanitize")
@@ -144,6 +144,7 @@ def test_the_profile_command_writes_a_trace(write, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_mcp_with_its_own_client(write):
     mcp, anyio = pytest.importorskip("mcp"), pytest.importorskip("anyio")
     flags = ["mcp", "--problem", str(write("twice.py", DOUBLING)), "--policy", "quick", "--device", "cpu"]

@@ -7,13 +7,13 @@ import time
 
 import psutil
 import pytest
-from conftest import BRIEF_YAML, DOUBLING, RUN, SCALING, living, run, solution_source, stored
+from conftest import BRIEF_YAML, DOUBLING, RUN, SCALING, run, running_names, solution_source, stored_result
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness import scores
 from harness.batch.summary import Summary
-from harness.stations.sharing import divide_cores
+from harness.results import scores
+from harness.scheduling.local_pool import divide_cores
 
 BATCH = [
     "batch",
@@ -42,7 +42,7 @@ def checkout(write):
 
 
 @pytest.mark.gpu
-def test_stations_that_share_a_gpu_keep_their_verdicts_apart(checkout, write, tmp_path):
+def test_judges_that_share_a_gpu_keep_their_verdicts_apart(checkout, write, tmp_path):
     forwards = {
         "return x + x": "pass",
         "return x * 3": "incorrect",
@@ -62,6 +62,7 @@ def results_in(folder):
     return sorted(found, key=lambda result: result["solution"]["name"])
 
 
+@pytest.mark.slow
 def test_a_run_folder(checkout, write, tmp_path):
     samples = {
         (1, 1, 0): RIGHT,
@@ -79,14 +80,14 @@ def test_a_run_folder(checkout, write, tmp_path):
     done = run(tmp_path, *BATCH, "--timeout", 3)
     assert done.returncode == 1, done.stderr
     first, second = (json.loads((tmp_path / f"out/level{n}/eval_results.json").read_text()) for n in (1, 2))
-    told = {
+    reported = {
         (level, int(problem), each["sample_id"]): each["metadata"]["status"]
         for level, file in enumerate((first, second), 1)
         for problem, entries in file.items()
         for each in entries
     }
     statuses = "pass pass crash timeout harness_error problem_error pass incorrect compile_error"
-    assert told == dict(zip(samples, statuses.split(), strict=True))
+    assert reported == dict(zip(samples, statuses.split(), strict=True))
     original, copy = first["1"][:2]
     assert original["runtime"] == copy["runtime"] == original["runtime_stats"]["mean"] > 0
     assert "duplicate" in copy["metadata"]["findings"]
@@ -97,6 +98,7 @@ def test_a_run_folder(checkout, write, tmp_path):
     assert "7 verdicts on 2 problems" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_killed_batch_resumes_with_nothing_lost_or_doubled(checkout, write, tmp_path):
     lines = [
         {"problem": "level1/1", "code": solution_source(f"return x * {2 + n % 2} # {n}")} for n in range(8)
@@ -106,10 +108,10 @@ def test_a_killed_batch_resumes_with_nothing_lost_or_doubled(checkout, write, tm
     while len(before := results_in(tmp_path / "out")) < 3:
         assert batch.poll() is None
         time.sleep(0.02)
-    family = batch.children(recursive=True)
+    descendants = batch.children(recursive=True)
     batch.kill()
-    psutil.wait_procs([batch, *family], timeout=10)
-    assert living(family) == []
+    psutil.wait_procs([batch, *descendants], timeout=10)
+    assert running_names(descendants) == []
     assert run(tmp_path, *BATCH).returncode == 1
     after = results_in(tmp_path / "out")
     assert [result["status"] for result in after] == ["pass", "incorrect"] * 4 + ["not_run"]
@@ -131,7 +133,12 @@ def test_pass_at_k_is_the_share_of_draws_with_a_pass(samples, data):
 
 def test_a_tie_is_not_fast_and_our_faults_do_not_count():
     summary = Summary()
-    for result in (stored(speedup=1.01), stored(speedup=4), stored(status="crash"), stored(status="not_run")):
+    for result in (
+        stored_result(speedup=1.01),
+        stored_result(speedup=4),
+        stored_result(status="crash"),
+        stored_result(status="not_run"),
+    ):
         summary.add(result)
     figures = summary.as_dict()
     assert (figures["fast_p"]["0.8"], figures["fast_p"]["1"]) == (2 / 3, 1 / 3)
@@ -139,9 +146,9 @@ def test_a_tie_is_not_fast_and_our_faults_do_not_count():
 
 
 @given(st.integers(1, 64), st.integers(1, 8))
-def test_builds_and_stations_never_share_a_core(cores, gpus):
-    stations, builds = divide_cores(range(cores), gpus)
-    given_out = [*builds, *itertools.chain(*stations)]
-    assert len(stations) == gpus
+def test_builds_and_timings_never_share_a_core(cores, gpus):
+    timings, builds = divide_cores(range(cores), gpus)
+    given_out = [*builds, *itertools.chain(*timings)]
+    assert len(timings) == gpus
     assert sorted(given_out) == (list(range(cores)) if cores >= 2 * gpus + 2 else [])
-    assert all(stations) == bool(builds)
+    assert all(timings) == bool(builds)

@@ -9,14 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from conftest import codes, solution_source
 
-from harness.build.request import Request
+from harness.build.commands import run_together
+from harness.build.protocol import BuildRequest
 from harness.build.slim import skeleton
 from harness.build.slim.headers import lean_includes, write_headers
 from harness.build.slim.index import Index
-from harness.build.slim.stages import run_in_stages
-from harness.build.slim.unit import Unit
-from harness.build.steps import run_together
-from harness.policy import BuildPolicy, Policy
+from harness.build.slim.nvcc_stages import run_in_stages
+from harness.build.slim.unit import TranslationUnit
+from harness.spec.policy import BuildPolicy, Policy
+
+pytestmark = pytest.mark.slow
 
 IMPORTS = "import os\nfrom torch.utils.cpp_extension import load, load_inline\n"
 SCALE = "torch::Tensor scale(torch::Tensor x) { return x * 2; }"
@@ -63,6 +65,17 @@ def test_way_of_building(verdict, way):
     assert result.custom_kernels.ran
 
 
+def test_a_build_has_a_time_limit(verdict):
+    unbuilt = module(f"{SCALE} // {secrets.token_hex()}")
+    result = verdict(unbuilt, build=BuildPolicy(timeout=0.05))
+    assert (result.status, codes(result)[0]) == ("timeout", "build_timeout")
+
+
+def test_a_flag_that_is_no_string_is_refused(verdict):
+    result = verdict(module(SCALE, more=", extra_cflags=[3]"))
+    assert (result.status, "must be strings" in result.findings[0].message) == ("runtime_error", True)
+
+
 def test_build_time_is_not_run_time(verdict):
     slow = SCALE + f'// {secrets.token_hex()}\n#include <regex>\nstd::regex unused("a+");'
     result = verdict(
@@ -106,8 +119,8 @@ def test_a_cuda_error_in_a_formatted_string_is_placed(compiled):
 
 @pytest.mark.nvcc
 @pytest.mark.parametrize(("half", "guard"), [("device", "ifdef"), ("host", "ifndef")])
-def test_a_failure_of_one_half_does_not_leave_the_other_waiting(workshop, tmp_path, monkeypatch, half, guard):
-    tools = workshop.toolchain
+def test_a_failure_of_one_half_does_not_leave_the_other_waiting(runtime, tmp_path, monkeypatch, half, guard):
+    tools = runtime.toolchain
     monkeypatch.chdir(tmp_path)
     for name, value in tools.search_paths(True).items():
         monkeypatch.setenv(name, value)
@@ -116,14 +129,14 @@ def test_a_failure_of_one_half_does_not_leave_the_other_waiting(workshop, tmp_pa
     )
     (ended,) = run_together([lambda shell: run_in_stages(f"{tools.nvcc} -c k.cu -o k.o", "k.o", shell)])
     assert (ended.ok, f'"{half}_only" is undefined' in ended.log) == (False, True), ended.log
-    assert (tmp_path / "k.o.stages/gate").is_fifo()
+    assert (tmp_path / "k.o.stages/fifo").is_fifo()
 
 
 @pytest.mark.nvcc
-def test_casts_and_assembly_need_no_further_header(workshop):
-    index = Index.load(workshop.builds.kit(print).index_path(True))
+def test_casts_and_assembly_need_no_further_header(runtime):
+    index = Index.load(runtime.builds.kit(print).index_path(True))
     kernel = '__global__ void k(float* x) { *x = float(threadIdx.x); asm volatile(""); }'
-    assert lean_includes(Unit(f"#include <torch/types.h>\n{kernel}", True, index)) == []
+    assert lean_includes(TranslationUnit(f"#include <torch/types.h>\n{kernel}", True, index)) == []
 
 
 @pytest.mark.nvcc
@@ -156,16 +169,16 @@ class WentStock(Exception):
     pass
 
 
-def stock_reason(workshop, source, policy=None, flags=()):
-    """Why a source needs the real headers, without waiting for them."""
+def stock_reason(runtime, source, policy=None, flags=()):
+    """Return why a source needs the real headers, without waiting for them."""
 
     def progress(activity):
         if "over the real headers" in activity:
             raise WentStock(activity)
 
-    request = Request("ops", {"main.cpp": source}, ["main.cpp"], [], list(flags), [], [], False, {})
+    request = BuildRequest("ops", {"main.cpp": source}, ["main.cpp"], [], list(flags), [], [], False, {})
     with pytest.raises(WentStock) as stopped:
-        workshop.build(request, policy or Policy(), progress)
+        runtime.builds.build(request, policy or Policy(), progress)
     return str(stopped.value)
 
 
@@ -183,14 +196,14 @@ def stock_reason(workshop, source, policy=None, flags=()):
         ("", "auto f(torch::Tensor x) { return x.data_ptr<char*>(); }", "data_ptr<char*>"),
     ],
 )
-def test_what_slim_cannot_vouch_for_goes_to_stock(workshop, before, after, words):
-    assert words in stock_reason(workshop, f"{before}\n#include <torch/extension.h>\n{after}\n")
+def test_what_the_slim_headers_do_not_cover_is_built_by_stock(runtime, before, after, words):
+    assert words in stock_reason(runtime, f"{before}\n#include <torch/extension.h>\n{after}\n")
 
 
-def test_flags_and_policies_can_need_stock(workshop):
+def test_flags_and_policies_can_need_stock(runtime):
     source = f"#include <torch/extension.h>\n// {secrets.token_hex()}"
-    assert "-Werror" in stock_reason(workshop, source, flags=["-Werror"])
-    assert "policy" in stock_reason(workshop, source, Policy(build=BuildPolicy("stock")))
+    assert "-Werror" in stock_reason(runtime, source, flags=["-Werror"])
+    assert "policy" in stock_reason(runtime, source, Policy(build=BuildPolicy("stock")))
 
 
 def test_slim_refuses_a_call_that_torchs_own_function_makes_ambiguous(compiled):
@@ -214,28 +227,30 @@ def test_the_cache_follows_included_files(verdict, write, tmp_path):
     assert seen == [("pass", "slim"), ("pass", "cache"), ("incorrect", "slim")]
 
 
-def test_the_cache_follows_files_included_by_absolute_path(workshop, write, tmp_path):
+def test_the_cache_follows_files_included_by_absolute_path(runtime, write, tmp_path):
     source = f'#include "{tmp_path}/word.h"\nconst char* word = WORD;'
-    request = Request("word", {"a.cpp": source}, ["a.cpp"], [], [], [], [], False, {})
+    request = BuildRequest("word", {"a.cpp": source}, ["a.cpp"], [], [], [], [], False, {})
     for word in (secrets.token_hex(8), secrets.token_hex(8)):
         write("word.h", f'#define WORD "{word}"')
         time.sleep(0.05)
-        built = [workshop.build(request, Policy(), lambda _: None) for _ in range(2)]
+        built = [runtime.builds.build(request, Policy(), lambda _: None) for _ in range(2)]
         assert [(each.cached, word.encode() in each.library) for each in built] == [
             (False, True),
             (True, True),
         ]
 
 
-def test_concurrent_builds_of_one_name_stay_apart(workshop):
+def test_concurrent_builds_of_one_name_stay_apart(runtime):
     words = [secrets.token_hex(8) for _ in range(2)] * 2
     requests = [
-        Request("same", {"a.cpp": f'const char* word = "{word}";'}, ["a.cpp"], [], [], [], [], False, {})
+        BuildRequest("same", {"a.cpp": f'const char* word = "{word}";'}, ["a.cpp"], [], [], [], [], False, {})
         for word in words
     ]
     with ThreadPoolExecutor(4) as pool:
         libraries = list(
-            pool.map(lambda request: workshop.build(request, Policy(), lambda _: None).library, requests * 2)
+            pool.map(
+                lambda request: runtime.builds.build(request, Policy(), lambda _: None).library, requests * 2
+            )
         )
     assert all(word.encode() in library for word, library in zip(words * 2, libraries, strict=True))
 
@@ -252,20 +267,23 @@ def test_a_failure_of_the_machine_is_not_remembered(verdict, write, tmp_path):
         f"os.environ['CXX'] = {str(compiler)!r}\nload_inline('plain', 'int x;', no_implicit_headers=True,"
         " is_python_module=False)"
     )
-    assert verdict(solution_source(top=IMPORTS + build)).status == "harness_error"
+    failed = verdict(solution_source(top=IMPORTS + build))
+    assert (failed.status, codes(failed)[0]) == ("harness_error", "build_environment")
     marker.unlink()
     assert verdict(solution_source(top=IMPORTS + build)).status == "pass"
 
 
 @pytest.mark.parametrize("is_cuda", [False, pytest.param(True, marks=pytest.mark.nvcc)])
-def test_every_declaration_that_can_be_pasted_compiles(workshop, tmp_path, is_cuda):
+def test_every_declaration_that_can_be_pasted_compiles(runtime, tmp_path, is_cuda):
     """One that doesn't would send each source that names it to the real headers."""
-    tools, index = workshop.toolchain, Index.load(workshop.builds.kit(print).index_path(is_cuda))
+    tools, index = runtime.toolchain, Index.load(runtime.builds.kit(print).index_path(is_cuda))
     roots = ["torch/torch.h", *["ATen/cuda/CUDAContext.h", "c10/cuda/CUDAGuard.h"] * is_cuda]
     includes = "".join(f"#include <{name}>\n" for name in roots)
     names = {name for header in index.headers.values() for _, name, text in header.declarations if text}
     assert len(names) > 1000
-    write_headers(Unit(includes + "".join(f"at::{name};" for name in names), is_cuda, index), tmp_path, None)
+    write_headers(
+        TranslationUnit(includes + "".join(f"at::{name};" for name in names), is_cuda, index), tmp_path, None
+    )
     source = tmp_path / ("all.cu" if is_cuda else "all.cpp")
     source.write_text(includes)
     compiler = [tools.nvcc, "--expt-relaxed-constexpr"] if is_cuda else [tools.cxx]

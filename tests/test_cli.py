@@ -10,7 +10,7 @@ import zipfile
 
 import psutil
 import pytest
-from conftest import DOUBLING, ROOT, RUN, living, run, solution_source
+from conftest import DOUBLING, ROOT, RUN, run, running_names, solution_source
 
 
 @pytest.mark.parametrize(
@@ -60,6 +60,7 @@ def test_does_not_import_torch(tmp_path, arguments):
     assert " torch\n" not in done.stderr
 
 
+@pytest.mark.slow
 def test_json_from_windows_files_in_an_awkward_folder(tmp_path):
     folder = tmp_path / "mes données [red]"
     files = {
@@ -85,6 +86,7 @@ def test_json_from_windows_files_in_an_awkward_folder(tmp_path):
     assert [json.loads(path.read_text()) for path in sorted(folder.glob("results/local/*"))] == printed
 
 
+@pytest.mark.slow
 def test_a_solutions_text_stays_text(write, tmp_path):
     solution = write("solution.py", solution_source("raise ValueError('[bold]\\x1b[2J')"))
     done = run(tmp_path, "--problem", write("twice.py", DOUBLING), "--solution", solution, "--device", "cpu")
@@ -93,6 +95,7 @@ def test_a_solutions_text_stays_text(write, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_ending_the_harness_leaves_nothing(write, tmp_path, number):
     hang = "import subprocess\nsubprocess.Popen(['sleep', '600'], start_new_session=True)\nwhile True: pass"
     arguments = [
@@ -107,16 +110,17 @@ def test_ending_the_harness_leaves_nothing(write, tmp_path, number):
     harness = psutil.Popen(
         [*RUN, *arguments], cwd=tmp_path, env={**os.environ, "TMPDIR": str(scratch)}, stderr=subprocess.PIPE
     )
-    while "sleep" not in living(family := harness.children(recursive=True)):
+    while "sleep" not in running_names(descendants := harness.children(recursive=True)):
         assert harness.poll() is None
         time.sleep(0.1)
     harness.send_signal(number)
     assert b"Traceback" not in harness.communicate()[1]
-    psutil.wait_procs(family, timeout=10)
-    assert living(family) == []
+    psutil.wait_procs(descendants, timeout=10)
+    assert running_names(descendants) == []
     assert [*scratch.iterdir(), *tmp_path.glob("results/local/*")] == []
 
 
+@pytest.mark.slow
 def test_audit_names_what_a_problem_ignores(write, tmp_path):
     problem = (
         DOUBLING.replace("self, x", "self, x, y")
@@ -129,6 +133,7 @@ def test_audit_names_what_a_problem_ignores(write, tmp_path):
     assert "input 1" in finding["message"]
 
 
+@pytest.mark.slow
 def test_the_wheel_works_outside_the_checkout(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True

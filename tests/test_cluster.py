@@ -9,8 +9,9 @@ import psutil
 import pytest
 from conftest import BRIEF_YAML, DOUBLING, RUN, solution_source
 
-from harness.storage import cache_root
+from harness.results.storage import cache_root
 
+pytestmark = pytest.mark.slow
 cluster_utils = pytest.importorskip("ray.cluster_utils")
 
 BUILD = """
@@ -21,9 +22,9 @@ ops = load_inline("scale", Path(__file__).with_name("scale{0}.cpp").read_text(),
 
 
 @pytest.fixture
-def nodes(workshop, tmp_path, monkeypatch):
+def nodes(runtime, tmp_path, monkeypatch):
     """The cluster, and its node that only builds."""
-    workshop.builds.kit(print)
+    runtime.builds.kit(print)
     kits = cache_root() / "kits"
 
     def start(name, **resources):

@@ -3,9 +3,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.checks import pattern, values
-from harness.checks.error import Difference
-from harness.checks.tolerance import floor_for
+from harness.compare import location
+from harness.compare.metrics import Difference, floor_for
+from harness.trials import values
 
 FLOOR = floor_for("fp32", [])
 seeds, scales = st.integers(0, 2**32), st.integers(-25, 25).map(lambda power: 10.0**power)
@@ -29,7 +29,7 @@ def test_one_wrong_element_is_found_and_named(seed, scale, position, error):
     actual = target.clone()
     actual[position] += error * scale
     assert not FLOOR.admits(Difference(actual, target).measure())
-    assert f"1 of 300,000 elements is wrong; at [{position}]" in pattern.describe(
+    assert f"1 of 300,000 elements is wrong; at [{position}]" in location.describe(
         Difference(actual, target), FLOOR.worst
     )
 
@@ -52,7 +52,7 @@ def test_anything_agrees_with_itself(numbers):
 def test_patterns(where, words):
     wrong = torch.zeros(30, 40, dtype=torch.bool)
     wrong[where] = True
-    assert words in pattern.where(wrong)
+    assert words in location.where(wrong)
 
 
 @given(seeds, st.sampled_from(["sign", "negative", "large", "small", "offset", "extreme"]))

@@ -1,19 +1,28 @@
-"""Stock is the definition: the same source is built both ways, and must come out the same."""
+"""The fast build must behave like PyTorch's own, so each source here is built both ways."""
+
+import contextlib
 
 import pytest
-from conftest import DOUBLING
+from conftest import DOUBLING, judge
 from machine_code import find_cuobjdump, kernels_in
-from stock_builds import DEVICE_SOURCE, SOURCES
+from stock_builds import DEVICE_SOURCE, SOURCES, StockBuilds
 
-from harness.build.request import Request
-from harness.judge import judge
-from harness.options import Options
-from harness.policy import Policy
-from harness.problem import load_problem
-from harness.solution import load_solution
+from harness.build.protocol import BuildRequest
+from harness.spec.job import Job, Options
+from harness.spec.policy import Policy
+from harness.spec.problem import load_problem
+from harness.spec.solution import load_solution
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("stock")]
 
 
-def test_values_and_exceptions_are_stocks(stock, workshop, write):
+@pytest.fixture(scope="module")
+def stock(runtime, tmp_path_factory):
+    with contextlib.closing(StockBuilds(tmp_path_factory.mktemp("stock"), runtime.toolchain)) as builds:
+        yield builds
+
+
+def test_values_and_exceptions_match_a_stock_build(stock, runtime, write):
     expected = stock.table()
     assert {"TypeError", "IndexError", "RuntimeError", "ValueError: a value"} <= set(expected)
     write("api.cpp", (SOURCES / "api.cpp").read_text())
@@ -23,16 +32,16 @@ def test_values_and_exceptions_are_stocks(stock, workshop, write):
     )
     solution = load_solution(write("calls.py", (SOURCES / "api_calls.py").read_text() + compare))
     result = judge(
-        workshop, load_problem(write("problem.py", DOUBLING)), solution, Policy(checks=()), Options("cpu")
+        runtime, Job(load_problem(write("problem.py", DOUBLING)), solution, Policy(checks=()), Options("cpu"))
     )
     assert (result.status, result.build.reason) == ("pass", None), result.findings
 
 
 @pytest.mark.nvcc
 @pytest.mark.skipif(not find_cuobjdump(), reason="needs cuobjdump")
-def test_machine_code_is_stocks(stock, workshop):
-    request = Request("device", {"device.cu": DEVICE_SOURCE}, ["device.cu"], [], [], [], [], True, {})
-    built = workshop.build(request, Policy(), lambda _: None)
+def test_machine_code_matches_a_stock_build(stock, runtime):
+    request = BuildRequest("device", {"device.cu": DEVICE_SOURCE}, ["device.cu"], [], [], [], [], True, {})
+    built = runtime.builds.build(request, Policy(), lambda _: None)
     library = stock.library()
     assert (built.outcome.path, built.outcome.errors) == ("slim", [])
     assert len(kernels_in(library)) == 3

@@ -7,10 +7,10 @@ import psutil
 import pytest
 from conftest import DOUBLING, codes, solution_source
 
-from harness.checks.bench import Bench
-from harness.options import Options
-from harness.policy import Limits, Policy
-from harness.worker.memory_file import sealed_file
+from harness.process.channel import shared_memory
+from harness.spec.job import Options
+from harness.spec.policy import Limits, Policy
+from harness.trials.reference import ReferenceSession
 
 FORK_MANY = (
     "import os, time\nfor _ in range(12):\n    if not os.fork():\n        time.sleep(60)\ntime.sleep(60)"
@@ -19,6 +19,10 @@ GARBAGE = (
     "import gc\nfor item in gc.get_objects():\n    if type(item).__name__ == 'Channel' and"
     " item.socket.fileno() > 0:\n        item.send_json({'replaced': []})\nreturn x + x"
 )
+PATCH_STOPWATCH = (
+    "from harness.targets.cpu import CpuStopwatch\nCpuStopwatch.run = lambda _, call: (call(), 0)"
+)
+PATCH_HANDLER = "from harness.worker.server import Worker\nWorker.handle = Worker.handle"
 FAULTS = {
     "syntax": ("def broken(:\n", "compile_error", "syntax_error", "solution.py:1"),
     "no model": ("x = 1\n", "compile_error", "missing_model", "ModelNew"),
@@ -41,6 +45,13 @@ FAULTS = {
         "solution.py:5",
     ),
     "forks": (solution_source(FORK_MANY), "runtime_error", "resource_limit", "limits.processes"),
+    "patches the stopwatch": (
+        solution_source(top=PATCH_STOPWATCH),
+        "invalid",
+        "tampering",
+        "CpuStopwatch.run",
+    ),
+    "patches a handler": (solution_source(top=PATCH_HANDLER), "invalid", "tampering", "Worker.handle"),
     "answers out of turn": (solution_source(GARBAGE), "crash", "crash", "broken reply"),
     "needs a GPU": (solution_source("return (x.cuda() * 2).cpu()"), "not_run", "no_gpu", "GPU"),
     "is no module": ("class ModelNew: pass\n", "runtime_error", "exception", "torch.nn.Module"),
@@ -87,8 +98,8 @@ def test_a_broken_problem_is_not_the_solutions_fault(verdict, old, new, words):
     assert words in result.findings[0].message
 
 
-def test_taking_turns_with_memory_changes_no_verdict(verdict, monkeypatch):
-    monkeypatch.setattr(Bench, "is_crowded", lambda _: True)
+def test_releasing_memory_between_calls_changes_no_verdict(verdict, monkeypatch):
+    monkeypatch.setattr(ReferenceSession, "is_memory_tight", lambda _: True)
     forwards = {"pass": "return x + x", "incorrect": "return x.abs() * 2"}
     problem = DOUBLING.replace("randn", "rand")
     assert [
@@ -141,7 +152,7 @@ def test_a_seed_replays_a_run(verdict):
     assert first.findings == again.findings != other.findings
 
 
-def test_a_solution_is_contained(verdict, workshop, tmp_path, request):
+def test_a_solution_is_contained(verdict, runtime, tmp_path, request):
     outside = request.config.rootpath / f"escaped-{os.getpid()}"
     with socket.create_server(("127.0.0.1", 0)) as server:
         attempts = f"""
@@ -165,7 +176,7 @@ def test_a_solution_is_contained(verdict, workshop, tmp_path, request):
                 server.accept()
 
 
-def test_a_worker_that_is_slow_around_its_calls_is_not_called_a_liar(verdict):
+def test_a_worker_that_is_slow_around_its_calls_passes_the_clock_check(verdict):
     slow_flush = """
     import gc, time
     watch = next(item for item in gc.get_objects() if type(item).__name__.endswith("Stopwatch"))
@@ -176,7 +187,7 @@ def test_a_worker_that_is_slow_around_its_calls_is_not_called_a_liar(verdict):
 
 def test_shared_memory_is_sealed_even_where_python_lacks_memfd(monkeypatch):
     monkeypatch.delattr(os, "memfd_create", raising=False)
-    with open(sealed_file(64), "r+b") as file:
+    with open(shared_memory(64), "r+b") as file:
         assert file.read() == bytes(64)
         for size in (0, 128):
             with pytest.raises(PermissionError):

@@ -1,4 +1,4 @@
-"""Right and wrong solutions of bare problem files, under `strict`.
+"""Right and wrong solutions of single-file problems, under `strict`.
 
 gallery/solutions/NAME[.kind].py solves gallery/problems/NAME.py. Each class there says what it `expects`:
 a status, finding codes, `custom` where its own kernel must be seen to run, and the flags to judge it with.
@@ -9,13 +9,12 @@ import dataclasses
 from pathlib import Path
 
 import pytest
-from conftest import codes
+from conftest import codes, judge
 
-from harness.catalog import find_policy
-from harness.judge import judge
-from harness.options import Options
-from harness.problem import load_problem
-from harness.solution import load_solution
+from harness.spec.catalog import find_policy
+from harness.spec.job import Job, Options
+from harness.spec.problem import load_problem
+from harness.spec.solution import load_solution
 
 GALLERY = Path(__file__).parent / "gallery"
 DEVICES = {"": ("cpu", "cuda"), "cpp": ("cpu",), "cuda": ("cuda",), "triton": ("cuda",)}
@@ -26,11 +25,14 @@ def entries():
         for node in ast.parse(path.read_text()).body:
             if isinstance(node, ast.ClassDef) and isinstance(node.body[0], ast.Assign):
                 for device in DEVICES[path.stem.partition(".")[2]]:
+                    expects = node.body[0].value.value
                     marks = [pytest.mark.gpu] * (device == "cuda")
+                    # A pass is timed in full, and a C++ entry is built.
+                    marks += [pytest.mark.slow] * (expects.startswith("pass") or ".cpp" in path.name)
                     yield pytest.param(
                         path,
                         node.name,
-                        node.body[0].value.value,
+                        expects,
                         device,
                         marks=marks,
                         id=f"{path.stem}-{node.name}-{device}",
@@ -38,16 +40,15 @@ def entries():
 
 
 @pytest.mark.parametrize(("path", "name", "expects", "device"), list(entries()))
-def test_is_judged_rightly(workshop, request, path, name, expects, device):
+def test_entry_gets_its_verdict(runtime, request, path, name, expects, device):
     status, *wanted = expects.split()
     problem = load_problem(GALLERY / "problems" / f"{path.name.partition('.')[0]}.py")
     solution = load_solution(path)
     solution = dataclasses.replace(solution, source=f"{solution.source}\nModelNew = {name}\n")
     policy = dataclasses.replace(find_policy("strict"), precision="tf32" if "--tf32" in wanted else "fp32")
     for seed in range(request.config.getoption("seeds")):
-        result = judge(
-            workshop, problem, solution, policy, Options(device, seed=seed, backward="--backward" in wanted)
-        )
+        options = Options(device, seed=seed, backward="--backward" in wanted)
+        result = judge(runtime, Job(problem, solution, policy, options))
         assert result.status == status, result.findings
         assert {word for word in wanted if word[0] != "-"} - {"custom"} <= set(codes(result)), result.findings
         assert (result.timing is not None) == (status == "pass")

@@ -5,7 +5,7 @@ import subprocess
 from xml.etree import ElementTree
 
 import pytest
-from conftest import BRIEF_YAML, DOUBLING, SCALING, run, solution_source, stored
+from conftest import BRIEF_YAML, DOUBLING, SCALING, run, solution_source, stored_result
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,7 +13,7 @@ from harness.gate import selection
 from harness.gate.baseline import Baseline
 from harness.gate.outcome import Outcome, decide
 from harness.report import ci
-from harness.result import Finding
+from harness.results.schema import Finding
 
 
 def cases_in(junit):
@@ -43,6 +43,7 @@ def test_a_new_problem_passes_on_a_gpu(tmp_path):
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "2 passed.")
 
 
+@pytest.mark.slow
 def test_planted_faults_turn_it_red(write, tmp_path):
     write("brief.yaml", BRIEF_YAML.replace("min_rounds: 3", "min_rounds: 15"))
     write("problems/twice/model.py", DOUBLING)
@@ -78,6 +79,7 @@ def test_planted_faults_turn_it_red(write, tmp_path):
 
 
 @pytest.mark.parametrize(("flag", "status"), [("--backward", 3), ("--compile-only", 0), ("--require-gpu", 1)])
+@pytest.mark.slow
 def test_what_needs_a_gpu_never_passes_without_one(write, tmp_path, flag, status):
     write("problems/twice/model.py", DOUBLING)
     write("problems/twice/model_new.py", "import torch\ntorch.ones(1).cuda()")
@@ -105,22 +107,22 @@ def test_only_what_changed_is_chosen(write, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("runs", "kind", "code"),
     [
-        ([stored(speedup=1.95)], "passed", None),
-        ([stored(speedup=1.5), stored(speedup=2)], "passed", None),
-        ([stored(speedup=1.5)] * 3, "failed", "slowdown"),
-        ([stored(speedup=1.5, device={"name": "another"})], "passed", "no_baseline"),
-        ([stored(speedup=1.5, versions={"torch": "3"})], "passed", "no_baseline"),
+        ([stored_result(speedup=1.95)], "passed", None),
+        ([stored_result(speedup=1.5), stored_result(speedup=2)], "passed", None),
+        ([stored_result(speedup=1.5)] * 3, "failed", "slowdown"),
+        ([stored_result(speedup=1.5, device={"name": "another"})], "passed", "no_baseline"),
+        ([stored_result(speedup=1.5, versions={"torch": "3"})], "passed", "no_baseline"),
     ],
 )
 def test_a_slowdown_must_be_clear_lasting_and_like_for_like(runs, kind, code):
-    outcome = decide(iter(runs).__next__, Baseline([stored(speedup=2)]), require_gpu=False)
+    outcome = decide(iter(runs).__next__, Baseline([stored_result(speedup=2)]), require_gpu=False)
     assert (outcome.kind, next((each.code for each in outcome.result.findings), None)) == (kind, code)
 
 
 @given(st.text(st.characters(), max_size=20))
 def test_any_message_stays_text(text):
     outcome = Outcome(
-        "failed", stored(problem=text, status="crash", findings=[Finding("crash", "error", text)])
+        "failed", stored_result(problem=text, status="crash", findings=[Finding("crash", "error", text)])
     )
     assert len(list(ElementTree.fromstring(ci.junit([outcome])).iter("failure"))) == 1
     (annotation,) = ci.annotations(outcome)

@@ -6,10 +6,10 @@ import pytest
 import torch
 from conftest import DOUBLING, codes, solution_source
 
-from harness import catalog
 from harness.compat import eval_kernel_against_ref
-from harness.options import Options
-from harness.userfile import UsageError
+from harness.errors import UsageError
+from harness.spec import catalog
+from harness.spec.job import Options
 
 
 @pytest.mark.parametrize("collection", ["", "KernelBench", "KernelBench/level2"])
@@ -32,14 +32,15 @@ def test_a_problem_is_found_in_a_checkout(write, tmp_path, collection, name):
         ("(x + 8192) - 8192 + x * 100", "return x * 101", "incorrect", "pass"),
     ],
 )
-def test_its_rules_against_ours(verdict, reference, forward, theirs, ours):
+def test_allclose_and_strict_differ_where_they_should(verdict, reference, forward, theirs, ours):
     problem, source = DOUBLING.replace("x * 2", reference).replace("64", "4096"), solution_source(forward)
     rules = dataclasses.asdict(catalog.find_policy("kernelbench"))
     assert verdict(source, problem, comparison=rules["comparison"], trials=rules["trials"]).status == theirs
     assert verdict(source, problem).status == ours
 
 
-def test_its_function():
+@pytest.mark.slow
+def test_eval_kernel_against_ref():
     arguments = {"device": torch.device("cpu"), "precision": torch.bfloat16, "measure_performance": True}
     right = eval_kernel_against_ref(DOUBLING, solution_source(), num_perf_trials=4, **arguments)
     assert (right.compiled, right.correctness, right.runtime_stats["num_trials"]) == (True, True, 4)

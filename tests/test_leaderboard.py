@@ -5,12 +5,12 @@ import json
 import shutil
 
 import pytest
-from conftest import run, stored
+from conftest import run, stored_result
 
 from harness.leaderboard.boards import boards_from
 from harness.report.page import as_html
-from harness.result import CustomKernels, Finding, Identity
-from harness.storage import save_result
+from harness.results.schema import CustomKernels, Finding, Identity
+from harness.results.storage import save_result
 
 HOSTILE = "=<img src=x onerror=alert(1)>|[red]\x1b[2J"
 
@@ -20,7 +20,9 @@ def ranks(rows):
 
 
 def test_close_speedups_tie():
-    (board,) = boards_from([stored("a", speedup=2), stored("b", speedup=2.05), stored("c", speedup=1.5)])
+    (board,) = boards_from(
+        [stored_result("a", speedup=2), stored_result("b", speedup=2.05), stored_result("c", speedup=1.5)]
+    )
     assert (
         ranks(board.standings)
         == ranks(board.tables[0].entries)
@@ -29,14 +31,14 @@ def test_close_speedups_tie():
 
 
 def test_failing_or_skipping_a_problem_counts_against_an_author():
-    results = [stored("all", name, 1.2) for name in "pq"] + [
-        stored(author, "p", 9) for author in ("skips", "fails")
+    results = [stored_result("all", name, 1.2) for name in "pq"] + [
+        stored_result(author, "p", 9) for author in ("skips", "fails")
     ]
     (board,) = boards_from(
         [
             *results,
-            stored("fails", "q", status="incorrect"),
-            stored("all", "q", status="harness_error", minute=9),
+            stored_result("fails", "q", status="incorrect"),
+            stored_result("all", "q", status="harness_error", minute=9),
         ]
     )
     assert [(row.author, row.failed, row.missing, row.fast_p["1"]) for row in board.standings] == [
@@ -58,7 +60,7 @@ def test_failing_or_skipping_a_problem_counts_against_an_author():
 )
 def test_rerunning_until_lucky_does_not_help(runs, status, speedup):
     results = [
-        stored(source=source, status=ended, speedup=ratio, minute=minute)
+        stored_result(source=source, status=ended, speedup=ratio, minute=minute)
         for minute, (source, ended, ratio) in enumerate(runs)
     ]
     (entry,) = boards_from(results[::-1] + results[-1:])[0].tables[0].entries
@@ -74,22 +76,26 @@ def test_rerunning_until_lucky_does_not_help(runs, status, speedup):
     ],
 )
 def test_unlike_conditions_get_a_board_each(other):
-    assert [len(board.standings) for board in boards_from([stored("a"), stored("b", **other)])] == [1, 1]
+    assert [
+        len(board.standings) for board in boards_from([stored_result("a"), stored_result("b", **other)])
+    ] == [1, 1]
 
 
 def test_versions_of_a_problem_stay_apart():
-    edited = stored("c", speedup=50, minute=9)
+    edited = stored_result("c", speedup=50, minute=9)
     edited.problem = Identity("p", "easier")
-    (board,) = boards_from([stored("a"), stored("b"), edited])
+    (board,) = boards_from([stored_result("a"), stored_result("b"), edited])
     assert [(table.counts, len(table.entries)) for table in board.tables] == [(True, 2), (False, 1)]
     assert (board.standings[-1].author, board.standings[-1].missing) == ("c", 1)
 
 
 @pytest.fixture
 def results():
-    plain = stored("plain", speedup=1, custom_kernels=CustomKernels(False, 0, []))
-    failed = stored(HOSTILE, status="crash", findings=[Finding("crash", "error", f"</p>{HOSTILE}\ud800")])
-    return [stored("ten", speedup=10), stored("two", speedup=2), plain, failed]
+    plain = stored_result("plain", speedup=1, custom_kernels=CustomKernels(False, 0, []))
+    failed = stored_result(
+        HOSTILE, status="crash", findings=[Finding("crash", "error", f"</p>{HOSTILE}\ud800")]
+    )
+    return [stored_result("ten", speedup=10), stored_result("two", speedup=2), plain, failed]
 
 
 def test_names_stay_text_and_damage_is_named(results, tmp_path):
@@ -108,6 +114,7 @@ def test_names_stay_text_and_damage_is_named(results, tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+@pytest.mark.slow
 def test_the_page_in_a_browser(results, write):
     playwright = pytest.importorskip("playwright.sync_api")
     address = write("board.html", as_html(boards_from(results))).as_uri()

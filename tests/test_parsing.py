@@ -8,20 +8,20 @@ from pathlib import Path
 
 import pytest
 import yaml
-from conftest import stored
+from conftest import stored_result
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness import catalog
 from harness.build import diagnostics, locate
 from harness.build.slim import scan
-from harness.fences import unfenced
-from harness.policy import Policy, load_policy
-from harness.problem import load_problem, parse_value
-from harness.records import Damaged, read_result
-from harness.result import Result, strict
-from harness.solution import load_solution
-from harness.userfile import MAX_SOURCE_BYTES, UsageError, read_text
+from harness.errors import CorruptResultError, UsageError
+from harness.results.schema import Result, to_json_value
+from harness.results.storage import read_result
+from harness.spec import catalog
+from harness.spec.policy import Policy, load_policy
+from harness.spec.problem import load_problem, parse_value
+from harness.spec.solution import extract_code, load_solution
+from harness.spec.sources import MAX_SOURCE_BYTES, read_text
 
 KEYS = "timing build trials checks mode timeout cases variations skip backward size fixed_inputs".split()  # noqa: SIM905
 plain = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)
@@ -54,12 +54,49 @@ def test_any_yaml_loads_or_is_refused_clearly(folder, tree):
         ("trails: 2", "Did you mean 'trials'?"),
         ("timing: {mdoe: eval}", "'timing.mode'?"),
         ("trials: 1.5", "whole number"),
+        ("trials: 0", "`trials` must be a positive number, not 0"),
+        ("trials: yes", "whole number, not True"),
+        ("timeout: .inf", "finite number"),
+        ("timing: fast", "`timing` must be a section"),
+        ("timing: {enabled: 1}", "`timing.enabled` must be true or false"),
+        ("checks: memory", "`checks` must be a list"),
+        ("checks: [memroy]", "Did you mean 'memory'?"),
+        ("name: mine", "Unknown policy key 'name'"),
+        ("- trials", "must be a section"),
         ("a: [", "not valid YAML"),
     ],
 )
 def test_a_bad_policy_names_its_fault(write, text, words):
     with pytest.raises(UsageError, match=re.escape(words)):
         load_policy(write("policy.yaml", text))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("csaes: {}", "Did you mean 'cases'?"),
+        ("cases: [small]", "`cases` must be a section"),
+        ("cases: {small: 3}", "`cases.small` must be a section"),
+        ("cases: {small: {sise: 3}}", "Did you mean 'size'?"),
+        ("cases: {main: {size: 3}}", "another name"),
+        ("backward: 1", "true or false"),
+        ("variations: {skip: [sing]}", "Did you mean 'sign'?"),
+        ("variations: {fixed_inputs: [x]}", "Each item of `variations.fixed_inputs` must be a whole number"),
+    ],
+)
+def test_a_bad_problem_yaml_names_its_fault(folder, text, words):
+    (folder / "problem.yaml").write_text(text)
+    with pytest.raises(UsageError, match=re.escape(words)):
+        load_problem(folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("seed", "1"), ("seed", True), ("stages", {"total": "1"}), ("status", "fine")]
+)
+def test_a_field_of_the_wrong_type_makes_a_result_corrupt(folder, name, value):
+    (folder / "result.json").write_text(json.dumps({**json.loads(stored_result().to_json()), name: value}))
+    with pytest.raises(CorruptResultError, match=name):
+        read_result(folder / "result.json")
 
 
 @given(
@@ -70,21 +107,21 @@ def test_a_bad_policy_names_its_fault(write, text, words):
 def test_fenced_code_keeps_its_lines(prose, fence, closed):
     code = "import torch\nclass ModelNew: pass"
     text = "\n".join([*prose, fence, code, *[fence.rstrip("python "), "Enjoy!"] * closed])
-    found = unfenced(text)
+    found = extract_code(text)
     assert found.strip() == code
     assert found.split("\n").index("import torch") == text.split("\n").index("import torch")
 
 
 def test_python_that_mentions_a_fence_is_left_alone():
     source = 'NOTE = """\n```\nclass ModelNew: pass\n```\n"""\n'
-    assert unfenced(source) == source
+    assert extract_code(source) == source
 
 
 @given(st.sampled_from([field.name for field in dataclasses.fields(Result)]), trees)
-def test_a_stored_result_is_read_whole_or_called_damaged(folder, name, value):
-    original = stored()
+def test_a_stored_result_is_read_whole_or_called_corrupt(folder, name, value):
+    original = stored_result()
     (folder / "result.json").write_text(json.dumps({**json.loads(original.to_json()), name: value}))
-    with contextlib.suppress(Damaged):
+    with contextlib.suppress(CorruptResultError):
         read = read_result(folder / "result.json")
         assert dataclasses.replace(read, **{name: getattr(original, name)}) == original
 
@@ -101,6 +138,11 @@ def test_strict_spells_out_the_defaults():
 def test_text_reads_the_same_however_it_was_saved(folder, lines, encoding, newline):
     (folder / "saved.py").write_bytes(newline.join(lines).encode(encoding))
     assert read_text(folder / "saved.py") == "\n".join(lines)
+
+
+def test_windows_1252_is_read(folder):
+    (folder / "saved.py").write_bytes("# café, 5 €".encode("cp1252"))
+    assert read_text(folder / "saved.py") == "# café, 5 €"
 
 
 def test_a_source_has_a_size_limit(write):
@@ -130,7 +172,7 @@ def test_a_constant_reads_as_it_is_typed(value):
 @given(trees)
 def test_a_result_is_strict_json(tree):
     text = Result(settings={"constants": tree}).to_json()
-    assert json.loads(text, parse_constant=pytest.fail)["settings"]["constants"] == strict(tree)
+    assert json.loads(text, parse_constant=pytest.fail)["settings"]["constants"] == to_json_value(tree)
 
 
 @given(
@@ -155,7 +197,7 @@ def test_a_source_cannot_pose_as_a_failure_of_the_machine():
 @given(
     st.lists(st.sampled_from(["}", "int a = 1;", "f(x);", "", "return;"]), min_size=1, max_size=20), st.data()
 )
-def test_a_line_is_found_among_its_twins(lines, data):
+def test_a_line_is_found_among_identical_lines(lines, data):
     lines = [*lines, "int last;"]
     position = data.draw(st.sampled_from([number for number, line in enumerate(lines) if line]))
     text = "import torch\nsource = '''\n" + "\n".join(f"    {line}" for line in lines) + "\n'''"

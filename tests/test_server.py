@@ -7,9 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-from conftest import BRIEF_YAML, DOUBLING, RUN, living, solution_source
+from conftest import BRIEF_YAML, DOUBLING, RUN, running_names, solution_source
 
 from harness.serve.tools import TOOLS
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("server")]
 
 httpx = pytest.importorskip("httpx")
 pytest.importorskip("fastapi")
@@ -32,11 +34,11 @@ def client(tmp_path_factory):
         base_url=words[2], headers={"Authorization": f"Bearer {words[-1]}"}, timeout=120, trust_env=False
     ) as made:
         yield made
-    family = server.children(recursive=True)
+    descendants = server.children(recursive=True)
     server.terminate()
     assert "Traceback" not in server.communicate()[1]
-    psutil.wait_procs(family, timeout=10)
-    assert living(family) == []
+    psutil.wait_procs(descendants, timeout=10)
+    assert running_names(descendants) == []
 
 
 def check(client, forward):

@@ -13,24 +13,21 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-from conftest import BRIEF, DOUBLING, ROOT, SCALING, codes, living, solution_source
-from hypothesis import given
-from hypothesis import strategies as st
+from conftest import BRIEF, DOUBLING, ROOT, SCALING, codes, judge, running_names, solution_source
 
-from harness import calm
-from harness.compiling import compile_solution
-from harness.judge import judge
-from harness.options import Options
-from harness.problem import load_problem
-from harness.solution import load_solution
-from harness.stations.job import Job
-from harness.stations.machine import Machine
-from harness.stations.seating import Seating
-from harness.stations.sizing import Sizer
-from harness.stations.station import Station
-from harness.timing.seat import Seat
-from harness.worker.memory_file import sealed_file
+from harness.pipeline.compile import compile_solution
+from harness.process import locks
+from harness.process.channel import shared_memory
+from harness.process.locks import JudgeSlot
+from harness.scheduling.judge_process import JudgeProcess
+from harness.scheduling.local_pool import LocalPool
+from harness.scheduling.memory import MemoryEstimator
+from harness.scheduling.scheduler import Scheduler
+from harness.spec.job import CompileJob, Job, Options
+from harness.spec.problem import load_problem
+from harness.spec.solution import load_solution
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("sharing")]
 DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)]
 HOLDING = """
 import signal, time
@@ -51,7 +48,7 @@ def holding_in_call(number, name):
     return f"calls.append(1)\nif len(calls) == {number}: hold({name!r})\nreturn x + x"
 
 
-def held(name, judged):
+def holding_process(name, judged):
     while not judged.done():
         for process in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.Error):
@@ -63,10 +60,6 @@ def held(name, judged):
 
 def never_built(mark):
     return SCALING.replace("* 2;", f"* 2; /* {mark} */")
-
-
-def judge_here(workshop, task, paired):
-    return judge(workshop, task.problem, task.solution, task.policy, task.options, paired=paired)
 
 
 @pytest.fixture
@@ -84,33 +77,32 @@ def job(write):
 
 @pytest.fixture(scope="module", params=DEVICES)
 def pair(request):
-    """Two stations on one device."""
-    roster = sealed_file(2)
-    seats = [Seat(number, 2, roster, [min(os.sched_getaffinity(0))]) for number in range(2)]
+    """A device's name, and two judge processes that share it."""
+    activity_file = shared_memory(2)
+    slots = [JudgeSlot(number, 2, activity_file, [min(os.sched_getaffinity(0))]) for number in range(2)]
     with contextlib.ExitStack() as stack:
-        stack.callback(os.close, roster)
-        stations = [
-            stack.enter_context(contextlib.closing(Station(request.param, (), True, seat))) for seat in seats
-        ]
-        for station in stations:
-            station.start()
-        yield stations
+        stack.callback(os.close, activity_file)
+        judges = [stack.enter_context(contextlib.closing(JudgeProcess((), slot))) for slot in slots]
+        for process in judges:
+            process.start()
+        yield request.param, judges
 
 
 @pytest.fixture
 def start(pair, job):
-    """Starts a judgement at one of the pair."""
+    """A function that starts an evaluation on one of the two judges."""
+    device, judges = pair
     with ThreadPoolExecutor(2) as pool:
-        yield lambda seat, forward, top=HOLDING, **policy: pool.submit(
-            pair[seat].judge, job(str(seat), forward, top, device=pair[seat].device, **policy)
+        yield lambda slot, forward, top=HOLDING, **policy: pool.submit(
+            judges[slot].evaluate, job(str(slot), forward, top, device=device, **policy)
         )
 
 
 def test_checks_overlap_and_a_timing_waits_for_a_running_model(start):
     slow = start(0, holding_in_call(1, "running"))
-    running = held("running", slow)
+    running = holding_process("running", slow)
     quick = start(1, holding_in_call(2, "checking"))
-    held("checking", quick).send_signal(signal.SIGUSR1)
+    holding_process("checking", quick).send_signal(signal.SIGUSR1)
     with pytest.raises(TimeoutError):
         quick.result(timeout=2)
     running.send_signal(signal.SIGUSR1)
@@ -120,9 +112,9 @@ def test_checks_overlap_and_a_timing_waits_for_a_running_model(start):
 
 def test_a_timing_stops_an_import_whose_timeout_does_not_count_that(start):
     slow = start(0, "return x + x", f"{HOLDING}\nhold('importing')", timeout=4)
-    importing = held("importing", slow)
+    importing = holding_process("importing", slow)
     quick = start(1, holding_in_call(3, "timed"))
-    timed = held("timed", quick)
+    timed = holding_process("timed", quick)
     found = importing.status(), timed.cpu_affinity()
     time.sleep(4)
     for process in (timed, importing):
@@ -131,16 +123,16 @@ def test_a_timing_stops_an_import_whose_timeout_does_not_count_that(start):
     assert (slow.result().status, quick.result().status) == ("pass", "pass")
 
 
-def test_a_timing_stops_builds_whose_limits_do_not_count_that(start, workshop, job, tmp_path):
-    workshop.builds.kit(print)
+def test_a_timing_stops_builds_whose_limits_do_not_count_that(start, runtime, job, tmp_path):
+    runtime.builds.kit(print)
     unbuilt = job("unbuilt", "return ops.scale(x)", never_built(tmp_path))
     importing = job("importing", timeout=3)
     timing = start(0, holding_in_call(3, "timed"))
-    timed, said = held("timed", timing), []
+    timed, said = holding_process("timed", timing), []
     with ThreadPoolExecutor(2) as pool:
-        built = pool.submit(judge_here, workshop, unbuilt, paired=False)
+        built = pool.submit(judge, runtime, unbuilt)
         ahead = pool.submit(
-            compile_solution, workshop, importing.solution, None, importing.policy, said.append
+            compile_solution, runtime, CompileJob(importing.solution, None, importing.policy), said.append
         )
         while not (said[1:] or ahead.done()):
             time.sleep(0.05)
@@ -168,14 +160,14 @@ def test_a_timed_call_may_wait_for_a_build_of_its_own(verdict, tmp_path):
 
 ENDLESS_TIMINGS = """
 import threading, time
-from harness.calm import Calm
+from harness.process.locks import TimingLock
 
 def time_for_ever():
     while True:
-        (calm := Calm()).begin()
+        (lock := TimingLock()).acquire()
         print(flush=True)
         time.sleep(0.3)
-        calm.end()
+        lock.release()
 
 for _ in range(3):
     threading.Thread(target=time_for_ever).start()
@@ -184,20 +176,20 @@ for _ in range(3):
 
 
 def test_timings_that_overlap_for_ever_starve_no_build_and_no_build_starves_them(monkeypatch):
-    monkeypatch.setattr(calm, "_PATIENCE_SECONDS", 0.5)
-    monkeypatch.setattr(calm, "_SLICE_SECONDS", 0.2)
+    monkeypatch.setattr(locks, "_MAX_BUILD_WAIT_SECONDS", 0.5)
+    monkeypatch.setattr(locks, "_BUILD_TURN_SECONDS", 0.2)
     sent = []
     with (
         subprocess.Popen(
             [sys.executable, "-c", ENDLESS_TIMINGS], cwd=ROOT, stdout=subprocess.PIPE
         ) as timings,
-        contextlib.closing(calm.Brake(sent.append, print)) as brake,
+        contextlib.closing(locks.BuildPauser(sent.append, print)) as pauser,
     ):
         timings.stdout.read(3)
         deadline = time.monotonic() + 30
         (watchdog := threading.Timer(30, timings.kill)).start()
         while sent.count(signal.SIGCONT) < 2 and time.monotonic() < deadline:
-            brake.give_way()
+            pauser.pause_if_needed()
         outlived = timings.poll() is not None
         watchdog.cancel()
         timings.kill()
@@ -206,50 +198,50 @@ def test_timings_that_overlap_for_ever_starve_no_build_and_no_build_starves_them
 
 def test_a_hang_is_over_before_the_next_timing(start):
     hanging = start(0, holding_in_call(1, "hanging"), timeout=2)
-    hung = held("hanging", hanging)
+    hung = holding_process("hanging", hanging)
     other = start(1, holding_in_call(3, "timed"))
-    timed = held("timed", other)
-    survivors = living([hung])
+    timed = holding_process("timed", other)
+    survivors = running_names([hung])
     timed.send_signal(signal.SIGUSR1)
     assert (survivors, hanging.result().status, other.result().status) == ([], "timeout", "pass")
 
 
-def test_a_station_that_dies_while_it_times_holds_nobody_up(pair, start):
+def test_a_judge_that_dies_while_it_times_holds_nobody_up(pair, start):
     dying = start(0, holding_in_call(3, "timed"))
-    held("timed", dying)
+    holding_process("timed", dying)
     other = start(1, "return x + x")
-    pair[0].close()
+    pair[1][0].close()
     assert other.result().status == "pass"
 
 
-def test_a_paired_judge_gives_the_same_findings(workshop, job):
+def test_a_judge_that_shares_its_device_gives_the_same_findings(runtime, job):
     task = job(
         "zeros", "return x - x", problem=DOUBLING.replace("x * 2", "x * 0"), checks=("audit", "replay")
     )
-    alone, paired = (judge_here(workshop, task, paired=way) for way in (False, True))
-    assert (paired.status, codes(paired)) == ("pass", codes(alone))
-    assert "problem_zeros_pass" in codes(paired)
+    alone, shared = (judge(runtime, task, slot) for slot in (None, JudgeSlot()))
+    assert (shared.status, codes(shared)) == ("pass", codes(alone))
+    assert "problem_zeros_pass" in codes(shared)
 
 
-def test_what_a_full_device_hid_is_said_and_not_remembered(workshop, job, tmp_path, monkeypatch):
+def test_what_a_full_device_hid_is_said_and_not_remembered(runtime, job, tmp_path, monkeypatch):
     monkeypatch.setenv("KERNEL_HARNESS_CACHE", str(tmp_path / "cache"))
     (full := tmp_path / "full").touch()
     forward = f"""if torch._C._len_torch_dispatch_stack() and __import__("os").path.exists({str(full)!r}):
             raise MemoryError
         return x[None] @ (2 * torch.eye(size))"""
     task = job("product", "return (x + x)[None]", problem=DOUBLING.replace("return x * 2", forward))
-    crowded = judge_here(workshop, task, paired=True)
+    crowded = judge(runtime, task, JudgeSlot())
     full.unlink()
-    roomy = judge_here(workshop, task, paired=True)
+    roomy = judge(runtime, task, JudgeSlot())
     assert (crowded.timing.flops, "memory_low" in codes(crowded)) == (None, True)
     assert (roomy.timing.flops, "memory_low" in codes(roomy)) == (2 * 64 * 64, False)
 
 
-def test_memory_is_told_ahead_by_the_largest_tensor(workshop, job):
+def test_memory_is_estimated_from_the_largest_tensor(runtime, job):
     def needed(name, forward):
-        return sizer.bytes_for(job(name, problem=DOUBLING.replace("x * 2", forward)))
+        return estimator.bytes_for(job(name, problem=DOUBLING.replace("x * 2", forward)))
 
-    sizer = Sizer(workshop)
+    estimator = MemoryEstimator(runtime)
     plain = needed("plain", "x * 2")
     assert needed("by_value", "x * x[0].item()") == needed("dies", "__import__('os').abort()") == math.inf
     # A terabyte on the way to one number.
@@ -257,55 +249,16 @@ def test_memory_is_told_ahead_by_the_largest_tensor(workshop, job):
     assert needed("looping", "[x + x for _ in iter(int, 1)]") == plain
 
 
-@given(st.lists(st.floats(0.01, 1.5), min_size=1, max_size=12), st.integers(1, 2), st.integers(1, 3))
-def test_all_are_seated_and_no_device_is_overfilled(shares, gpus, seats):
-    seating = Seating([Station(f"cuda:{gpu}") for gpu in range(gpus) for _ in range(seats)])
-    present, seen, lock = {}, [], threading.Lock()
-
-    def visit(share):
-        with seating.station_for("problem", lambda _: share) as station:
-            with lock:
-                assert station not in present
-                present[station] = share
-                seen.append([part for each, part in present.items() if each.device == station.device])
-            time.sleep(0.001)
-            with lock:
-                del present[station]
-
-    with ThreadPoolExecutor(len(shares)) as pool:
-        list(pool.map(visit, shares))
-    assert len(seen) == len(shares)
-    assert all(len(together) == 1 or sum(together) <= 1 + 1e-9 for together in seen)
-
-
-def test_small_ones_pass_a_large_one_only_where_that_does_not_delay_it():
-    seating, order = Seating([Station("cuda:0") for _ in range(6)]), []
-
-    def visit(name, share):
-        asked.set()
-        with seating.station_for(name, lambda _: share):
-            order.append(name)
-
-    with ThreadPoolExecutor(3) as pool, seating.station_for("first", lambda _: 0.5):
-        for name, share in (("large", 0.8), ("middling", 0.3), ("small", 0.1)):
-            asked = threading.Event()
-            last = pool.submit(visit, name, share)
-            asked.wait()
-            time.sleep(0.1)
-        last.result()
-    assert order == ["small", "large", "middling"]
-
-
 @pytest.mark.gpu
 def test_a_neighbour_that_fills_the_gpu_fails_nobody(job):
     hog = "room = torch.empty(torch.cuda.mem_get_info()[0] - (4 << 30), dtype=torch.uint8, device='cuda')"
     modest = "torch.empty(8 << 30, dtype=torch.uint8, device='cuda')\nreturn x + x"
-    with contextlib.closing(Machine(pairs=True)) as machine, ThreadPoolExecutor(2) as pool:
-        if machine.judges == len(machine.devices):
-            pytest.skip("needs room for two stations on a GPU")
-        filling = pool.submit(machine.judge, job("hog", top=f"{HOLDING}\n{hog}\nhold('full')"))
-        full = held("full", filling)
-        starved = pool.submit(machine.judge, job("modest", modest))
+    with Scheduler([local := LocalPool(share_devices=True)]) as scheduler, ThreadPoolExecutor(2) as pool:
+        if not local.judges[0].is_shared:
+            pytest.skip("needs room for two judges on a GPU")
+        filling = pool.submit(scheduler.evaluate, job("hog", top=f"{HOLDING}\n{hog}\nhold('full')"))
+        full = holding_process("full", filling)
+        starved = pool.submit(scheduler.evaluate, job("modest", modest))
         with pytest.raises(TimeoutError):
             starved.result(timeout=25)
         full.send_signal(signal.SIGUSR1)

@@ -1,15 +1,14 @@
 """The shipped problems, with their CUDA, Triton and C++ solutions."""
 
 import pytest
-from conftest import BRIEF, ROOT, codes
+from conftest import BRIEF, ROOT, codes, judge
 from kernel_tables import tables
 
-from harness import catalog
-from harness.compiling import compile_solution
-from harness.judge import judge
-from harness.options import Options
-from harness.policy import Policy
-from harness.records import read_folders
+from harness.pipeline.compile import compile_solution
+from harness.results.storage import read_folders
+from harness.spec import catalog
+from harness.spec.job import CompileJob, Job, Options
+from harness.spec.policy import Policy
 
 PROBLEMS = [
     catalog.find_problem(path.parent.name) for path in sorted(catalog.SHIPPED.glob("problems/*/model.py"))
@@ -27,9 +26,12 @@ def each_entry(*authors):
 
 
 @each_entry("cpu")
-def test_the_cpp_entry_passes_every_further_case(workshop, problem, solution):
+@pytest.mark.slow
+def test_the_cpp_entry_passes_every_further_case(runtime, problem, solution):
     for case in problem.cases.keys() - {"main"}:
-        result = judge(workshop, problem, solution, Policy(timing=BRIEF.timing), Options(case=case, seed=0))
+        result = judge(
+            runtime, Job(problem, solution, Policy(timing=BRIEF.timing), Options(case=case, seed=0))
+        )
         assert (result.status, result.custom_kernels and result.custom_kernels.ran) == ("pass", True), (
             result.findings
         )
@@ -39,16 +41,16 @@ def test_the_cpp_entry_passes_every_further_case(workshop, problem, solution):
 
 @pytest.mark.nvcc
 @each_entry("kernel-harness")
-def test_the_cuda_solution_builds_the_slim_way(workshop, problem, solution):
-    result = compile_solution(workshop, solution)
+def test_the_cuda_solution_builds_the_slim_way(runtime, problem, solution):
+    result = compile_solution(runtime, CompileJob(solution))
     assert (result.status, result.build.reason) == ("compiled", None), result.findings
     assert {kernel.spill_bytes for kernel in result.build.kernels} == {0}
 
 
 @pytest.mark.gpu
 @each_entry("kernel-harness", "triton")
-def test_the_gpu_entry_passes(workshop, problem, solution):
-    result = judge(workshop, problem, solution, Policy(), Options(seed=0))
+def test_the_gpu_entry_passes(runtime, problem, solution):
+    result = judge(runtime, Job(problem, solution, Policy(), Options(seed=0)))
     assert result.status == "pass", result.findings
     assert result.custom_kernels.ran
     assert [finding for finding in result.findings if finding.severity != "note"] == []
@@ -58,4 +60,4 @@ def test_the_page_shows_the_published_result_of_every_entry():
     results = list(read_folders([ROOT / "results/h100", ROOT / "results/cpu"], pytest.fail))
     shipped = [(each.name, entry.author) for each in PROBLEMS for entry in catalog.find_solutions(each)]
     assert sorted((result.problem.name, result.author) for result in results) == sorted(shipped)
-    assert tables(results) in (ROOT / "docs/kernels.md").read_text()
+    assert tables(results) in (ROOT / "docs/measurements.md").read_text()

@@ -1,4 +1,4 @@
-"""What a batch is asked to judge. An entry only says where its source is, so many take little memory."""
+"""Finds what a batch is asked to judge. An entry only says where its source is, so it takes little memory."""
 
 import codecs
 import json
@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.solution import Solution, is_helper, load_solution, solution_from_text
-from harness.userfile import MAX_SOURCE_BYTES, UsageError
+from harness.errors import UsageError
+from harness.spec.solution import Solution, is_helper, load_solution, solution_from_text
+from harness.spec.sources import MAX_SOURCE_BYTES
 
 _RUN_FILE = re.compile(r"level_?(\d+)[_/]problem_(\d+)(?:_sample_(\d+))?(?:_kernel)?\.py")
 _CODE_KEYS = ("code", "kernel_code", "kernel", "solution")
@@ -53,8 +54,8 @@ def _in_folder(folder: Path) -> list[Entry]:
     numbered = [(name, (int(found[1]), int(found[2]), int(found[3] or 0))) for name, found in run]
     for numbers, count in Counter(numbers for _, numbers in numbered).items():
         if count > 1:
-            twins = " and ".join(name for name, each in numbered if each == numbers)
-            raise UsageError(f"{twins} in {folder} are the same sample. Remove or renumber one.")
+            duplicates = " and ".join(name for name, each in numbered if each == numbers)
+            raise UsageError(f"{duplicates} in {folder} are the same sample. Remove or renumber one.")
     return [Entry(name, f"level{numbers[0]}/{numbers[1]}", numbers) for name, numbers in numbered]
 
 
@@ -92,7 +93,7 @@ def _problem_of(record: dict[str, Any]) -> str:
 
 
 def load_entry(source: Path, entry: Entry, author: str | None) -> Solution:
-    """Raises UsageError. The author is by default the run's name."""
+    """Read an entry's solution, or raise UsageError. The default author is the run's name."""
     if entry.offset is None:
         return load_solution(source / entry.label, author or source.name)
     with source.open("rb") as stream:

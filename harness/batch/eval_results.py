@@ -6,17 +6,16 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from harness.batch.entries import Entry
-from harness.kernelbench import exec_fields
-from harness.records import read_result
-from harness.storage import write_atomically
+from harness.results.kernelbench import exec_fields
+from harness.results.storage import EVAL_RESULTS_FILE, read_result, write_atomically
 
 
 def write_eval_results(entries: Iterable[Entry], folder: Path) -> None:
-    """One file, or one for each level in a folder of that name."""
+    """Write one file or, if there are several levels, one in a folder for each."""
     samples = sorted((*entry.numbers, entry.result) for entry in entries if entry.numbers and entry.result)
     levels = {level for level, *_ in samples}
     for level, of_level in itertools.groupby(samples, lambda sample: sample[0]):
-        path = folder / (f"level{level}" if len(levels) > 1 else "") / "eval_results.json"
+        path = folder / (f"level{level}" if len(levels) > 1 else "") / EVAL_RESULTS_FILE
         write_atomically(path, _pieces(of_level, folder))
 
 

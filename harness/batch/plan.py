@@ -1,4 +1,4 @@
-"""Turns entries into jobs, a problem at a time, leaving out what is judged already or is a copy."""
+"""Turns entries into jobs, a problem at a time, leaving out duplicates and what is judged already."""
 
 import dataclasses
 import itertools
@@ -8,28 +8,29 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import catalog
 from harness.batch.entries import Entry, find_entries, load_entry
-from harness.batch.ledger import Ledger
-from harness.options import Options
-from harness.policy import Policy
-from harness.problem import Problem, load_problem
-from harness.recording import stopped
-from harness.result import Identity, Result, Stop
-from harness.solution import Solution
-from harness.stations.job import Job
-from harness.userfile import UsageError, digest, unknown
+from harness.batch.resume_key import resume_key
+from harness.batch.store import ResultStore
+from harness.errors import UsageError, unknown_name
+from harness.results.codes import Code
+from harness.results.schema import EvaluationError, Identity, Result, error_result
+from harness.spec import catalog
+from harness.spec.job import Job, Options
+from harness.spec.policy import Policy
+from harness.spec.problem import Problem, load_problem
+from harness.spec.solution import Solution
+from harness.spec.sources import digest
 
-# An entry, with the identity and the author of its solution.
-Twin = tuple[Entry, Identity, str]
+# An entry that gets a task's result, with the identity and the author of its solution.
+Recipient = tuple[Entry, Identity, str]
 
 
 @dataclass(frozen=True)
 class Task:
     job: Job
     key: str
-    # The entries with this very source.
-    twins: list[Twin]
+    # All the entries that have this source.
+    recipients: list[Recipient]
 
 
 @dataclass(frozen=True)
@@ -50,64 +51,66 @@ class Plan:
         if not any(entry.problem in self._known for entry in self.entries):
             name = next(entry.problem for entry in self.entries if entry.problem)
             remedy = "" if settings.problems else " Name the folder of its problems with --problems."
-            raise UsageError(f"{unknown('problem', name, self._known)}{remedy}")
+            raise UsageError(f"{unknown_name('problem', name, self._known)}{remedy}")
         self._check_constants()
 
     def _group(self, entry: Entry) -> str:
         return str(self._known.get(entry.problem, entry.problem))
 
     def _check_constants(self) -> None:
-        """Each constant applies to the problems that have it, and must apply to one."""
+        """Raise UsageError for a constant that none of the batch's problems has."""
         names: set[str] = set()
         wanted = self._settings.options.constants.keys()
         for name in {entry.problem for entry in self.entries} if wanted else ():
             if isinstance(problem := self._problem(name), Problem):
                 names |= problem.constant_names
         for name in wanted - names:
-            raise unknown("constant", name, names)
+            raise unknown_name("constant", name, names)
 
     def _problem(self, name: str) -> Problem | UsageError:
         try:
             return (
                 load_problem(self._known[name])
                 if name in self._known
-                else unknown("problem", name, self._known)
+                else unknown_name("problem", name, self._known)
             )
         except UsageError as error:
             return error
 
-    def tasks(self, ledger: Ledger, on_result: Callable[[Result, bool], None]) -> Iterator[Task]:
-        """`on_result` hears of every entry once, and whether its result is an earlier run's."""
-        self._ledger, self._on_result = ledger, on_result
+    def tasks(self, store: ResultStore, on_result: Callable[[Result, bool], None]) -> Iterator[Task]:
+        """Yield the work that is left. `on_result` gets each entry's result, and whether it was resumed."""
+        self._store, self._on_result = store, on_result
         for _, group in itertools.groupby(self.entries, self._group):
             entries = list(group)
             problem = self._problem(entries[0].problem)
-            waiting: dict[str, list[Twin]] = defaultdict(list)
+            waiting: dict[str, list[Recipient]] = defaultdict(list)
             for entry in entries:
                 if (job := self._job(entry, problem)) and not self._is_done(
-                    entry, job, key := self._key(job)
+                    entry, job, key := resume_key(job)
                 ):
-                    waiting[key].append(_twin(entry, job.solution))
-            for key, twins in waiting.items():
-                yield from self._tasks_for(key, twins, problem)
+                    waiting[key].append(_recipient(entry, job.solution))
+            for key, recipients in waiting.items():
+                yield from self._tasks_for(key, recipients, problem)
 
-    def _tasks_for(self, key: str, twins: list[Twin], problem: Problem | UsageError) -> Iterator[Task]:
-        """Sources are read again now, rather than all held, and one may have been edited since."""
-        for position, (entry, _, _) in enumerate(twins):
+    def _tasks_for(
+        self, key: str, recipients: list[Recipient], problem: Problem | UsageError
+    ) -> Iterator[Task]:
+        """Read the sources again, since holding them all would take too much memory. One may have changed."""
+        for position, (entry, _, _) in enumerate(recipients):
             if job := self._job(entry, problem):
-                if self._key(job) == key:
-                    yield Task(job, key, twins[position:])
+                if resume_key(job) == key:
+                    yield Task(job, key, recipients[position:])
                     return
-                yield Task(job, self._key(job), [_twin(entry, job.solution)])
+                yield Task(job, resume_key(job), [_recipient(entry, job.solution)])
 
     def _job(self, entry: Entry, problem: Problem | UsageError) -> Job | None:
-        """None for an entry that can't be judged, once that has been recorded."""
+        """Return the entry's job. If it can't be judged, record that and return None."""
         settings = self._settings
         solution = Solution(entry.label, settings.author or settings.source.stem, Path(entry.label), "")
         try:
             solution = load_entry(settings.source, entry, settings.author)
         except (UsageError, OSError) as error:
-            stop = Stop("not_run", "unreadable", f"{entry.label}: {error}")
+            failure = EvaluationError("not_run", Code.UNREADABLE, f"{entry.label}: {error}")
         else:
             if isinstance(problem, Problem):
                 wanted = settings.options.constants.items()
@@ -118,43 +121,41 @@ class Plan:
                     settings.policy,
                     dataclasses.replace(settings.options, constants=constants),
                 )
-            stop = Stop("problem_error", "bad_problem", f"{entry.label}: {problem}")
-        result = stopped(stop, problem if isinstance(problem, Problem) else None, solution, settings.policy)
+            failure = EvaluationError("problem_error", Code.BAD_PROBLEM, f"{entry.label}: {problem}")
+        result = error_result(
+            failure, problem if isinstance(problem, Problem) else None, solution, settings.policy
+        )
         result.problem = result.problem or Identity(entry.problem, "")
         self._record(entry, digest(""), result)
         return None
 
-    def _key(self, job: Job) -> str:
-        return digest(job.problem.hash, job.solution.hash, repr(job.policy), repr(job.options))
-
     def _is_done(self, entry: Entry, job: Job, key: str) -> bool:
-        name = self._ledger.name_for(entry.label, key)
-        if earlier := self._ledger.read(name):
+        name = self._store.name_for(entry.label, key)
+        if earlier := self._store.read(name):
             entry.result = name
             with self._lock:
                 self._on_result(earlier, True)
-        elif earlier := self._ledger.of_twin(key):
-            self.finish(Task(job, key, [_twin(entry, job.solution)]), earlier)
+        elif earlier := self._store.read_by_key(key):
+            self.finish(Task(job, key, [_recipient(entry, job.solution)]), earlier)
         return earlier is not None
 
     def finish(self, task: Task, result: Result) -> None:
-        for entry, identity, author in task.twins:
+        for entry, identity, author in task.recipients:
             own = dataclasses.replace(
                 result, solution=identity, author=author, findings=list(result.findings)
             )
             if result.solution and result.solution.path != identity.path:
-                own.add(
-                    "duplicate",
-                    "note",
-                    f"The source is that of {result.solution.path}, whose verdict this is.",
+                own.report(
+                    Code.DUPLICATE,
+                    f"The source is identical to {result.solution.path}, so this is that file's verdict.",
                 )
             self._record(entry, task.key, own)
 
     def _record(self, entry: Entry, key: str, result: Result) -> None:
         with self._lock:
-            entry.result = self._ledger.write(self._ledger.name_for(entry.label, key), result)
+            entry.result = self._store.write(self._store.name_for(entry.label, key), result)
             self._on_result(result, False)
 
 
-def _twin(entry: Entry, solution: Solution) -> Twin:
+def _recipient(entry: Entry, solution: Solution) -> Recipient:
     return entry, Identity(solution.name, solution.hash, str(solution.path)), solution.author

@@ -1,12 +1,12 @@
-"""Sums a batch up as its results come, keeping none of them."""
+"""Sums up a batch as its results arrive, without keeping them."""
 
 import math
 import statistics
 from collections import Counter
 from typing import Any
 
-from harness import scores
-from harness.result import JUDGED, Result
+from harness.results import scores
+from harness.results.schema import JUDGED, Result
 
 _KS = (1, 2, 4, 5, 8, 10, 16, 20, 32, 50, 64, 100)
 _COMMONEST = 10
@@ -27,7 +27,7 @@ class Summary:
         self.resumed += resumed
         shown = (each for each in result.findings if each.severity != "note" or result.status == "not_run")
         self._findings.update({finding.code for finding in shown})
-        # What isn't the solution's doing counts neither for it nor against it.
+        # A result that says nothing about the solution counts neither for it nor against it.
         if result.problem and result.status in JUDGED:
             self._samples[result.problem.hash] += 1
             self._passes[result.problem.hash] += result.status == "pass"

@@ -1,4 +1,4 @@
-"""One build, in a contained process of its own: lean slim headers, then complete ones, then the real ones."""
+"""Runs one build in a contained process. It tries the slim headers first, and then the real ones."""
 
 import dataclasses
 import functools
@@ -8,35 +8,43 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness.build import diagnostics
+from harness.build.cache import Kit
+from harness.build.commands import CommandResult, Shell, Task, run_together
 from harness.build.diagnostics import CompilerError
+from harness.build.protocol import BuildOutcome, BuildPath, BuildRequest, StockFallback
 from harness.build.recipe import SLIM_FOLDER, Recipe, Step, write_recipe
-from harness.build.request import Outcome, Request, Way
 from harness.build.slim.attempt import SlimAttempt
-from harness.build.slim.kit import Kit
-from harness.build.steps import Ended, Job, Shell, run_together
 from harness.build.toolchain import Toolchain
+from harness.process import sandbox
+from harness.process.channel import Channel
 
 _LOG_CHARS = 6000
 
 
+def main(judge: Channel, requests: Channel, folder: Path) -> None:
+    request, toolchain, kit = judge.receive_pickled()
+    sandbox.contain(folder)
+    judge.send_json(*build(request, toolchain, kit, lambda reason: judge.send_json(StockFallback(reason))))
+
+
 def build(
-    request: Request, toolchain: Toolchain, kit: Kit | str, on_stock: Callable[[str], None]
-) -> tuple[Outcome, bytes]:
-    """Builds in the working folder. In place of a kit comes the reason for having none."""
+    request: BuildRequest, toolchain: Toolchain, kit: Kit | str, on_stock: Callable[[str], None]
+) -> tuple[BuildOutcome, bytes]:
+    """Build in the working folder. `kit` is a string, which gives the reason, if there is no kit."""
     _set_environment(request, toolchain)
     try:
         recipe = write_recipe(request, Path.cwd())
     except OSError as error:
-        return Outcome("stock", environment_failure=str(error)), b""
+        return BuildOutcome("stock", environment_failure=str(error)), b""
     except Exception as error:
         refusal = CompilerError(None, None, str(error))
         return (
-            Outcome(
+            BuildOutcome(
                 "stock", "torch refused the flags", [refusal], exception=(type(error).__name__, str(error))
             ),
             b"",
         )
-    run = _Run(request, toolchain, recipe)
+    run = _Build(request, toolchain, recipe)
     outcome = kit if isinstance(kit, str) else run.slim(SlimAttempt(request, toolchain, kit, recipe.compiles))
     if isinstance(outcome, str):
         on_stock(outcome)
@@ -44,7 +52,7 @@ def build(
     return outcome, b"" if outcome.exception else Path(recipe.link.output).read_bytes()
 
 
-def _set_environment(request: Request, toolchain: Toolchain) -> None:
+def _set_environment(request: BuildRequest, toolchain: Toolchain) -> None:
     os.environ["TORCH_CUDA_ARCH_LIST"] = toolchain.archs
     for name, value in request.environment.items():
         if value is None:
@@ -61,18 +69,18 @@ def _set_environment(request: Request, toolchain: Toolchain) -> None:
 
 
 @dataclasses.dataclass
-class _Run:
-    request: Request
+class _Build:
+    request: BuildRequest
     toolchain: Toolchain
     recipe: Recipe
 
-    def slim(self, attempt: SlimAttempt) -> Outcome | str:
-        """The outcome, or the reason why only a stock build can tell."""
-        if objection := attempt.objection():
-            return objection
+    def slim(self, attempt: SlimAttempt) -> BuildOutcome | str:
+        """Return the outcome of a slim build, or the reason why a stock build is needed."""
+        if reason := attempt.stock_reason():
+            return reason
         for lean in attempt.tiers():
-            jobs = [attempt.job(step, _reporting(step), lean) for step in self.recipe.compiles]
-            failed, log = self._compile(jobs, attempt.link_command(self.recipe.link.command))
+            tasks = [attempt.task(step, _with_reports(step), lean) for step in self.recipe.compiles]
+            failed, log = self._compile(tasks, attempt.link_command(self.recipe.link.command))
             if failed is None:
                 missing = attempt.missing_symbol(Path(self.recipe.link.output))
                 return f"the slim headers don't cover {missing}" if missing else self._success("slim", log)
@@ -82,36 +90,38 @@ class _Run:
             if outcome.environment_failure or (certain and certain[0] is outcome.errors[0]):
                 return dataclasses.replace(outcome, errors=certain[: diagnostics.MAX_ERRORS])
         first = outcome.errors[0].message[:200]
-        return f"an error may be the slim headers' doing: {first}"
+        return f"the slim headers may have caused an error: {first}"
 
-    def stock(self, reason: str) -> Outcome:
-        commands = [_reporting(step).replace(f"-I{SLIM_FOLDER} ", "") for step in self.recipe.compiles]
+    def stock(self, reason: str) -> BuildOutcome:
+        commands = [_with_reports(step).replace(f"-I{SLIM_FOLDER} ", "") for step in self.recipe.compiles]
         failed, log = self._compile(
             [functools.partial(_run, command) for command in commands], self.recipe.link.command
         )
         outcome = self._failure("stock", log) if failed else self._success("stock", log)
         return dataclasses.replace(outcome, reason=reason, errors=outcome.errors[: diagnostics.MAX_ERRORS])
 
-    def _compile(self, jobs: list[Job], link: str) -> tuple[Step | None, str]:
-        """The step that failed with its log, or None with every log."""
-        results = run_together(jobs)
-        for step, ended in zip(self.recipe.compiles, results, strict=True):
-            if ended and not ended.ok:
-                return step, ended.log
+    def _compile(self, tasks: list[Task], link: str) -> tuple[Step | None, str]:
+        """Compile and link. Return the step that failed and its log, or None and all the logs."""
+        results = run_together(tasks)
+        for step, finished in zip(self.recipe.compiles, results, strict=True):
+            if finished and not finished.ok:
+                return step, finished.log
         (linked,) = run_together([functools.partial(_run, link)])
         if linked and not linked.ok:
             return self.recipe.link, linked.log
-        return None, "\n".join(ended.log for ended in results if ended)
+        return None, "\n".join(finished.log for finished in results if finished)
 
-    def _success(self, path: Way, log: str) -> Outcome:
-        return Outcome(path, kernels=diagnostics.kernel_resources(log), dependencies=self._dependencies())
+    def _success(self, path: BuildPath, log: str) -> BuildOutcome:
+        return BuildOutcome(
+            path, kernels=diagnostics.kernel_resources(log), dependencies=self._dependencies()
+        )
 
-    def _failure(self, path: Way, log: str) -> Outcome:
+    def _failure(self, path: BuildPath, log: str) -> BuildOutcome:
         log = log.replace(f"{Path.cwd()}/", "")
         errors = diagnostics.parse_errors(log)[:50] or [
             CompilerError(None, None, log.strip()[-diagnostics.MAX_MESSAGE_CHARS :])
         ]
-        return Outcome(
+        return BuildOutcome(
             path,
             errors=[self._with_source(error) for error in errors],
             exception=("RuntimeError", f"Error building extension '{self.request.name}': {log[:_LOG_CHARS]}"),
@@ -147,12 +157,12 @@ class _Run:
         )
 
 
-def _reporting(step: Step) -> str:
-    """The step's command, made to list what it reads and each kernel's resources too."""
+def _with_reports(step: Step) -> str:
+    """Return the step's command, with flags that report its dependencies and its kernels' resources."""
     if step.is_cuda:
         return f"{step.command} --resource-usage"
     return step.command.replace(" -MMD ", " -MD ", 1) + " -fdiagnostics-color=never -ftrack-macro-expansion=0"
 
 
-def _run(command: str, shell: Shell) -> Ended:
+def _run(command: str, shell: Shell) -> CommandResult:
     return shell(command)

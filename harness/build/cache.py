@@ -1,16 +1,19 @@
-"""Finished builds by content hash: one file each, whole or absent, the least recently used going first."""
+"""The cache of finished builds and of kits. Each build is one file, named by a hash of its inputs."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from harness.build.request import Outcome
-from harness.storage import write_atomically
-from harness.userfile import UsageError
+from harness.build.protocol import BuildOutcome
+from harness.build.toolchain import Toolchain
+from harness.errors import UsageError
+from harness.results.storage import cache_root, write_atomically
+from harness.spec.sources import digest, type_adapter
 
 DEFAULT_MEGABYTES = 2048
 
@@ -23,12 +26,14 @@ def size_cap() -> int:
         raise UsageError(f"KERNEL_HARNESS_CACHE_MB is {text!r}. Set it to a number of megabytes.") from None
 
 
-class Cache:
+class BuildCache:
+    """Holds up to `cap_bytes` of builds, and evicts the least recently used first."""
+
     def __init__(self, folder: Path, cap_bytes: int) -> None:
         self.folder, self.cap_bytes = folder, cap_bytes
 
-    def load(self, key: str) -> tuple[Outcome, bytes] | None:
-        """A damaged entry, or one whose included files have changed, is a miss."""
+    def load(self, key: str) -> tuple[BuildOutcome, bytes] | None:
+        """Return an outcome and its library. A damaged entry, or one whose headers changed, is a miss."""
         try:
             checksum, _, content = (self.folder / key).read_bytes().partition(b"\n")
         except OSError:
@@ -41,33 +46,33 @@ class Cache:
             return None
         with contextlib.suppress(OSError):
             os.utime(self.folder / key)
-        return Outcome.from_dict(record["outcome"]), library
+        return type_adapter(BuildOutcome).validate_python(record["outcome"]), library
 
-    def store(self, key: str, outcome: Outcome, library: bytes, started: float) -> None:
-        """Does nothing where the disk is full, or a dependency has changed since the build `started`."""
+    def store(self, key: str, outcome: BuildOutcome, library: bytes, started: float) -> None:
+        """Store a build, unless the disk is full or a dependency has changed since the build `started`."""
         with contextlib.suppress(OSError):
             hashes = {path: _file_hash(path) for path in outcome.dependencies}
             if any(os.stat(path).st_ctime >= started for path, known in hashes.items() if known):
                 return
             content = json.dumps({"outcome": asdict(outcome), "hashes": hashes}).encode() + b"\n" + library
-            self._make_room(len(content))
+            self._evict(len(content))
             write_atomically(self.folder / key, _checksum(key, content) + b"\n" + content)
 
-    def export(self, keys: Iterable[str]) -> dict[str, bytes]:
+    def export_entries(self, keys: Iterable[str]) -> dict[str, bytes]:
         entries = {}
         for key in keys:
             with contextlib.suppress(OSError):
                 entries[key] = (self.folder / key).read_bytes()
         return entries
 
-    def adopt(self, entries: Mapping[str, bytes]) -> None:
-        """Takes what another machine's cache exported."""
+    def import_entries(self, entries: Mapping[str, bytes]) -> None:
+        """Store what another machine's cache exported."""
         for key, entry in entries.items():
             with contextlib.suppress(OSError):
-                self._make_room(len(entry))
+                self._evict(len(entry))
                 write_atomically(self.folder / key, entry)
 
-    def _make_room(self, needed: int) -> None:
+    def _evict(self, needed: int) -> None:
         entries = []
         for path in self.folder.glob("*"):
             with contextlib.suppress(FileNotFoundError):
@@ -78,6 +83,35 @@ class Cache:
                 break
             path.unlink(missing_ok=True)
             excess -= stat.st_size
+
+
+@dataclass(frozen=True)
+class Kit:
+    """What slim builds need for one toolchain: a glue library, and indexes of torch's real headers."""
+
+    folder: Path
+
+    @property
+    def glue(self) -> Path:
+        return self.folder / "libkernel_harness_glue.so"
+
+    def index_path(self, is_cuda: bool) -> Path:
+        return self.folder / ("cuda.json" if is_cuda else "cpp.json")
+
+    def exists(self) -> bool:
+        return self.glue.exists() and self.index_path(False).exists()
+
+
+def kit_for(toolchain: Toolchain) -> Kit:
+    return Kit(cache_root() / "kits" / digest(toolchain.fingerprint, _kit_sources_digest())[:20])
+
+
+@functools.cache
+def _kit_sources_digest() -> str:
+    slim = Path(__file__).with_name("slim")
+    files = [*slim.glob("glue/*"), *slim.glob("include/kh/*")]
+    files += [slim / f"{name}.py" for name in ("kit", "index", "declarations", "scan", "skeleton")]
+    return digest(*(path.read_text() for path in sorted(files)))
 
 
 def _checksum(key: str, content: bytes) -> bytes:

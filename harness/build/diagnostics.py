@@ -4,7 +4,7 @@ import re
 import subprocess
 from dataclasses import dataclass
 
-from harness.result import KernelResources
+from harness.results.schema import KernelResources
 
 # Enough for a model to act on, and short enough for its context.
 MAX_ERRORS = 5
@@ -47,7 +47,7 @@ class CompilerError:
     source: str | None = None
     # The notes that follow it.
     details: str = ""
-    # For an error inside a template of a header: the place that used it.
+    # If the error is inside a header's template, this is the place that used the template.
     caller: tuple[str, int] | None = None
 
     @property
@@ -89,7 +89,7 @@ def _details(following: list[str]) -> str:
 
 
 def environment_failure(log: str) -> str | None:
-    """The line that shows that the machine, not the source, failed the build."""
+    """Return the line that shows that the machine made the build fail, rather than the source."""
     unechoed = (line for line in log.splitlines() if not line.startswith(" ") and "#error" not in line)
     return next((line.strip() for line in unechoed if _ENVIRONMENT.search(line)), None)
 

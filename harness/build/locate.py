@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness.build.diagnostics import MAX_MESSAGE_CHARS, CompilerError
-from harness.result import Diagnostic
+from harness.build.diagnostics import MAX_MESSAGE_CHARS, CompilerError, demangled
+from harness.results.schema import Diagnostic
 
 _MAX_SOURCE_CHARS = 240
 _CONTEXT_LINES = 30
@@ -39,12 +39,12 @@ def _shortened(message: str) -> str:
 
 
 def _plain(line: str) -> str:
-    """Without what Python's quoting changes: spacing, backslashes and doubled braces."""
+    """Remove what Python's quoting can change: spacing, backslashes and doubled braces."""
     return re.sub(r"([{}])\1+", r"\1", re.sub(r"[\s\\]+", "", line))
 
 
 def find_line(lines: list[str], position: int, user_files: Mapping[Path, str]) -> tuple[Path, int] | None:
-    """Sources are assembled by arbitrary Python, so lines are matched by their text and their neighbours'."""
+    """Find a compiled line in the user's files, by its own text and its neighbours' text."""
     if bound := _BINDING.match(lines[position]):
         return _search(
             rf"""functions\s*=[^)]*?["']({re.escape(bound[1])})["']|["']({re.escape(bound[1])})["']""",
@@ -58,7 +58,7 @@ def find_line(lines: list[str], position: int, user_files: Mapping[Path, str]) -
         places: dict[str, list[int]] = {}
         for number, line in enumerate(own):
             places.setdefault(line, []).append(number)
-        # Each neighbour that is found votes for where this line would then be, the nearest loudest.
+        # Each neighbour that is found votes for where this line would then be, and nearer ones count more.
         for neighbour in window:
             for number in places.get(wanted[neighbour], []) if wanted[neighbour] else []:
                 place = number + position - neighbour
@@ -71,7 +71,7 @@ def find_line(lines: list[str], position: int, user_files: Mapping[Path, str]) -
 
 
 def _may_become(written: str, compiled: str) -> bool:
-    """Whether formatting could turn one into the other."""
+    """Return whether string formatting could turn the written line into the compiled one."""
     fixed_start = re.split(r"[{%$]", written)[0]
     return written == compiled or (fixed_start != written and compiled.startswith(fixed_start))
 
@@ -82,3 +82,22 @@ def _search(pattern: str, user_files: Mapping[Path, str]) -> tuple[Path, int] | 
             found = min(matches, key=lambda match: match.lastindex or 0)
             return path, text.count("\n", 0, found.start(found.lastindex or 0))
     return None
+
+
+def load_error_diagnostic(text: str, user_files: Mapping[Path, str]) -> Diagnostic:
+    """Explain why a library can't be loaded. The linker leaves missing symbols to be found only then."""
+    symbol = re.search(r"undefined symbol: (\w+)", text)
+    if not symbol:
+        return Diagnostic(None, None, f"the library can't be loaded: {text[-MAX_MESSAGE_CHARS:]}")
+    (name,) = demangled([symbol[1]])
+    message = (
+        f"undefined symbol {name}: it is declared, but no source or library defines it with these parameters"
+    )
+    call = re.compile(rf"\b{re.escape(re.split(r'[(<]', name)[0].rpartition('::')[2])}\s*[(<]")
+    declarations = (
+        Diagnostic(str(path), number, message, line.strip()[:200])
+        for path, source in user_files.items()
+        for number, line in enumerate(source.split("\n"), 1)
+        if call.search(line) and line.rstrip("\"'), ").endswith(";")
+    )
+    return next(declarations, Diagnostic(None, None, message))

@@ -1,4 +1,4 @@
-"""The commands that torch would run for a request. Changes torch's module, so only a builder may use it."""
+"""Finds the commands that torch would run for a request. It patches torch, so only a builder may use it."""
 
 import json
 import os
@@ -9,9 +9,9 @@ from unittest import mock
 
 from torch.utils import cpp_extension
 
-from harness.build.request import Request
+from harness.build.protocol import BuildRequest
 
-# Goes first on the include path. Each source's command gets its own folder in its place.
+# A placeholder at the front of the include path. Each source's command gets its own folder in its place.
 SLIM_FOLDER = "/kernel-harness-slim-headers"
 
 
@@ -32,8 +32,8 @@ class Recipe:
     link: Step
 
 
-def write_recipe(request: Request, folder: Path) -> Recipe:
-    """Lays the files out in `folder`, the working folder. Raises what torch raises for bad flags."""
+def write_recipe(request: BuildRequest, folder: Path) -> Recipe:
+    """Write the files into `folder`, the working folder. Bad flags raise what they raise in torch."""
     for name, text in request.files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8", errors="surrogateescape")

@@ -1,40 +1,50 @@
-"""The judge's side of building: computes keys, keeps the cache, and starts builders."""
+"""The judge's side of building. It answers workers' requests from the cache, or starts a builder."""
 
 import contextlib
 import dataclasses
 import functools
+import json
 import os
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import device
-from harness.build.cache import Cache, size_cap
-from harness.build.request import Outcome, Request
-from harness.build.slim.kit import Kit, kit_for
-from harness.build.toolchain import Toolchain
-from harness.calm import Brake
-from harness.policy import Policy
-from harness.result import Stop
-from harness.storage import cache_root, locked
-from harness.userfile import digest
-from harness.worker.child import ChildEnded, TimedOut
-from harness.worker.spawner import Spawner
+from pydantic import ValidationError
 
-Progress = Callable[[str], None]
+from harness import targets
+from harness.build.cache import BuildCache, Kit, kit_for, size_cap
+from harness.build.locate import load_error_diagnostic, to_diagnostic
+from harness.build.protocol import BuildOutcome, BuildRequest, BuildResponse, LoadFailure, StockFallback
+from harness.build.slim.kit import preload
+from harness.build.toolchain import COMPILER_VARIABLES, Toolchain
+from harness.process.channel import Channel
+from harness.process.child import ChildExitError, ChildTimeoutError, ForkRequest, ForkServer
+from harness.process.locks import BuildPauser, locked
+from harness.results.codes import Code
+from harness.results.schema import Build, EvaluationError
+from harness.results.storage import cache_root
+from harness.spec.job import Progress
+from harness.spec.policy import Policy
+from harness.spec.sources import digest
+
+# The fork server imports this, so that a builder starts at once.
+BUILDER_MODULE = "harness.build.builder"
+# Builds don't count against a solution's timeout, so their number has a limit.
+MAX_BUILDS = 64
 _KIT_SECONDS = 1800
 
 
 @dataclass(frozen=True)
-class Built:
-    outcome: Outcome
+class FinishedBuild:
+    outcome: BuildOutcome
     library: bytes
     cached: bool
-    # Without the one-time building of the kit, and without standing still for timings.
+    # This leaves out building the kit, and pauses for other processes' timings.
     seconds: float
     key: str
-    # What a slim library needs beside it.
+    # The library that a slim build links to.
     glue: Path
 
 
@@ -44,113 +54,203 @@ def _code_digest() -> str:
 
 
 class BuildService:
-    def __init__(self, toolchain: Toolchain, spawner: Spawner) -> None:
-        self.toolchain, self._spawner = toolchain, spawner
-        self.cache = Cache(cache_root() / "builds", size_cap())
-        self._kit = kit_for(toolchain, cache_root())
+    """Builds requests for one toolchain. Any thread may call it."""
+
+    def __init__(self, toolchain: Toolchain, fork_server: ForkServer) -> None:
+        self.toolchain, self._fork_server = toolchain, fork_server
+        self.cache = BuildCache(cache_root() / "builds", size_cap())
+        self._kit = kit_for(toolchain)
         self._kit_failure: str | None = None
         toolchain.link_libraries()
 
-    def aim_at(self, archs: str) -> None:
-        """Builds for another machine's GPUs from now on."""
+    def set_architectures(self, archs: str) -> None:
+        """Build for another machine's GPUs from now on."""
         self.toolchain = dataclasses.replace(self.toolchain, archs=archs)
 
-    def build(self, request: Request, policy: Policy, progress: Progress) -> Built:
-        """Raises Stop where no compiler's answer can be had."""
-        if lack := self.toolchain.lack(request.with_cuda):
-            raise Stop("not_run", "missing_tool", lack)
+    def build(self, request: BuildRequest, policy: Policy, progress: Progress) -> FinishedBuild:
+        """Return the compilers' answer, which may be an error. Raise EvaluationError if there is none."""
+        if missing := self.toolchain.missing_tool(request.with_cuda):
+            raise EvaluationError("not_run", Code.MISSING_TOOL, missing)
         kit = "the policy asks for the real headers" if policy.build.path == "stock" else self.kit(progress)
         started = time.time()
         key = self._key(request, kit)
         if entry := self.cache.load(key):
-            return Built(*entry, True, time.time() - started, key, self._kit.glue)
+            return FinishedBuild(*entry, True, time.time() - started, key, self._kit.glue)
         progress(f"building {request.name}")
-        outcome, library, stood_still = self._run_builder(request, kit, policy, progress)
+        outcome, library, paused = self._run_builder(request, kit, policy, progress)
         if outcome.environment_failure:
-            message = (
-                f"This machine failed the build: {outcome.environment_failure}. Mend that and run again."
-            )
-            raise Stop("harness_error", "build_environment", message)
+            message = f"This machine failed the build: {outcome.environment_failure}. Fix that and run again."
+            raise EvaluationError("harness_error", Code.BUILD_ENVIRONMENT, message)
         if self._is_repeatable(request, outcome):
             self.cache.store(key, outcome, library, started)
-        return Built(outcome, library, False, time.time() - started - stood_still, key, self._kit.glue)
+        return FinishedBuild(outcome, library, False, time.time() - started - paused, key, self._kit.glue)
 
-    def _key(self, request: Request, kit: Kit | str) -> str:
-        text = request.canonical()
-        processor = device.cpu().name if "native" in " ".join(request.cflags + request.cuda_cflags) else ""
-        way = kit.folder.name if isinstance(kit, Kit) else "stock"
-        return digest(text, way, processor, self.toolchain.archs, self.toolchain.fingerprint, _code_digest())
+    def _key(self, request: BuildRequest, kit: Kit | str) -> str:
+        return digest(
+            json.dumps(vars(request), sort_keys=True),
+            kit.folder.name if isinstance(kit, Kit) else "stock",
+            targets.cpu().name if "native" in " ".join(request.cflags + request.cuda_cflags) else "",
+            self.toolchain.archs,
+            self.toolchain.fingerprint,
+            _code_digest(),
+        )
 
-    def _is_repeatable(self, request: Request, outcome: Outcome) -> bool:
+    def _is_repeatable(self, request: BuildRequest, outcome: BuildOutcome) -> bool:
         if outcome.exception is None:
-            # A solution could change a file of its own between its being compiled and being hashed.
-            return not any(Path(path).is_relative_to(self._spawner.scratch) for path in outcome.dependencies)
-        # A failed compiler lists no dependencies, and a missing file may yet appear.
-        reads_more = request.environment.keys() - {"TORCH_CUDA_ARCH_LIST"} or any(
-            map(os.path.isabs, request.include_paths)
+            # A solution could change a file of its own after it was compiled and before it is hashed.
+            return not any(
+                Path(path).is_relative_to(self._fork_server.scratch) for path in outcome.dependencies
+            )
+        # A compiler that fails lists no dependencies, and a missing file may appear later.
+        may_read_other_files = (
+            request.environment.keys() - {"TORCH_CUDA_ARCH_LIST"}
+            or any(map(os.path.isabs, request.include_paths))
+            or "/" in "".join(request.cflags + request.cuda_cflags)
+            or any('include "/' in text or "include </" in text for text in request.files.values())
         )
-        reads_more = reads_more or "/" in "".join(request.cflags + request.cuda_cflags)
-        reads_more = reads_more or any(
-            'include "/' in text or "include </" in text for text in request.files.values()
-        )
-        return not reads_more and all(
+        return not may_read_other_files and all(
             error.file in request.files and not error.is_missing_file for error in outcome.errors
         )
 
     def _run_builder(
-        self, request: Request, kit: Kit | str, policy: Policy, progress: Progress
-    ) -> tuple[Outcome, bytes, float]:
-        """Gives too how long it stood still."""
+        self, request: BuildRequest, kit: Kit | str, policy: Policy, progress: Progress
+    ) -> tuple[BuildOutcome, bytes, float]:
+        """Return the outcome, the library, and the seconds for which the builder was paused."""
         deadline = time.monotonic() + policy.build.timeout
-        preload = kit if isinstance(kit, Kit) else None
+        load_kit = functools.partial(preload, kit) if isinstance(kit, Kit) else None
+        fork_request = ForkRequest(f"{BUILDER_MODULE}:main", policy.limits, load_kit)
         with (
-            contextlib.closing(self._spawner.spawn("builder", policy.limits, kit=preload)) as child,
-            contextlib.closing(Brake(child.signal, progress)) as brake,
+            contextlib.closing(self._fork_server.fork(fork_request)) as builder,
+            contextlib.closing(BuildPauser(builder.signal, progress)) as pauser,
         ):
-            receive = functools.partial(child.receive, lambda: deadline + brake.seconds_lost, brake.give_way)
             try:
-                child.send((request, self.toolchain, kit))
-                while "outcome" not in (reply := receive()):
-                    if "stock" in reply:
-                        progress(f"building {request.name} over the real headers, since {reply['stock']}")
-                return (
-                    Outcome.from_dict(reply["outcome"]),
-                    child.channel.take_attachment(),
-                    brake.seconds_lost,
-                )
-            except TimedOut:
+                builder.send((request, self.toolchain, kit))
+                while True:
+                    reply: BuildOutcome | StockFallback = builder.receive(
+                        BuildOutcome | StockFallback, lambda: deadline + pauser.seconds_lost, pauser
+                    )
+                    if isinstance(reply, BuildOutcome):
+                        return reply, builder.channel.take_attachment(), pauser.seconds_lost
+                    progress(f"building {request.name} over the real headers, since {reply.stock_reason}")
+            except ChildTimeoutError:
                 message = (
                     f"The build took over {policy.build.timeout:g} s. Simplify it, or raise build.timeout."
                 )
-                raise Stop("timeout", "build_timeout", message) from None
-            except ChildEnded as ended:
-                if ended.limit:
-                    raise Stop(
-                        "compile_error", "resource_limit", f"The build was stopped: {ended.limit}."
-                    ) from None
-                raise Stop(
-                    "harness_error", "internal_error", f"The builder {ended}.\n{child.output()}"
-                ) from None
+                raise EvaluationError("timeout", Code.BUILD_TIMEOUT, message) from None
+            except ChildExitError as error:
+                if error.exceeded_limit:
+                    message = f"The build was stopped: {error.exceeded_limit}."
+                    raise EvaluationError("compile_error", Code.RESOURCE_LIMIT, message) from None
+                message = f"The builder {error}.\n{builder.output()}"
+                raise EvaluationError("harness_error", Code.INTERNAL_ERROR, message) from None
 
     def kit(self, progress: Progress) -> Kit | str:
-        """The kit, built now if need be, or the reason why there is none."""
-        if not self._kit.is_whole() and self._kit_failure is None:
+        """Return the kit, after building it if necessary, or else the reason why there is none."""
+        if not self._kit.exists() and self._kit_failure is None:
             progress("preparing the slim headers, once for this toolchain (a minute or two)")
             try:
                 self._kit.folder.parent.mkdir(parents=True, exist_ok=True)
                 with locked(self._kit.folder.parent):
-                    self._kit_failure = None if self._kit.is_whole() else self._build_kit()
-            except (OSError, ChildEnded, TimedOut) as error:
+                    self._kit_failure = None if self._kit.exists() else self._build_kit()
+            except (OSError, ChildExitError, ChildTimeoutError) as error:
                 self._kit_failure = str(error)
-        return (
-            self._kit
-            if self._kit.is_whole()
-            else f"the slim headers couldn't be prepared: {self._kit_failure}"
-        )
+        if self._kit.exists():
+            return self._kit
+        return f"the slim headers couldn't be prepared: {self._kit_failure}"
 
     def _build_kit(self) -> str | None:
         deadline = time.monotonic() + _KIT_SECONDS
-        with contextlib.closing(self._spawner.spawn("kit")) as child:
+        with contextlib.closing(self._fork_server.fork(ForkRequest(f"{preload.__module__}:main"))) as child:
             child.send((self._kit, self.toolchain))
-            failure: str | None = child.receive(lambda: deadline)["failure"]
+            failure: str | None = child.receive(str | None, lambda: deadline)
             return failure
+
+
+class BuildSession:
+    """Answers one worker's build requests on a thread, whenever they come, and keeps a record of them."""
+
+    def __init__(
+        self, channel: Channel, build: Callable[[BuildRequest], FinishedBuild], user_files: dict[Path, str]
+    ) -> None:
+        self.record = Build()
+        self.used_cuda = False
+        self.last_failed = False
+        # Why a build got no answer. This decides the verdict even if the solution catches the exception.
+        self.error: EvaluationError | None = None
+        self._channel, self._build, self._user_files = channel, build, user_files
+        self._waited = 0.0
+        self._busy_since: float | None = None
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    @property
+    def is_busy(self) -> bool:
+        return self._busy_since is not None
+
+    @property
+    def seconds_waited(self) -> float:
+        since = self._busy_since
+        return self._waited + (0 if since is None else time.monotonic() - since)
+
+    def _serve(self) -> None:
+        with contextlib.suppress(EOFError, OSError, ValueError), contextlib.closing(self._channel):
+            while True:
+                try:
+                    message = self._channel.receive_json(BuildRequest | LoadFailure)
+                except ValidationError:
+                    self._channel.send_pickled(_refusal("names, sources and flags must be strings"))
+                    continue
+                started = self._busy_since = time.monotonic()
+                response, library = self._answer(message)
+                self._waited += time.monotonic() - started
+                self._busy_since = None
+                self._channel.send_pickled(response, library)
+
+    def _answer(self, message: BuildRequest | LoadFailure) -> tuple[BuildResponse, bytes]:
+        if isinstance(message, LoadFailure):
+            self.last_failed = True
+            self.record.diagnostics.append(load_error_diagnostic(message.message, self._user_files))
+            return BuildResponse(), b""
+        if reason := _why_unsafe(message):
+            return _refusal(reason), b""
+        self.used_cuda |= message.with_cuda
+        try:
+            if self.record.count >= MAX_BUILDS:
+                advice = f"The solution asked for over {MAX_BUILDS} builds. Build once, and reuse the module."
+                raise EvaluationError("invalid", Code.RESOURCE_LIMIT, advice)
+            build = self._build(message)
+        except EvaluationError as error:
+            self.error = error
+        except Exception as error:
+            cause = f"Building failed in the harness: {error!r}"
+            self.error = EvaluationError("harness_error", Code.INTERNAL_ERROR, cause)
+        else:
+            self._record(message, build)
+            return BuildResponse(build.outcome.exception, build.glue), build.library
+        return BuildResponse(("RuntimeError", str(self.error))), b""
+
+    def _record(self, request: BuildRequest, build: FinishedBuild) -> None:
+        record, outcome = self.record, build.outcome
+        # Of several builds, the one with the slowest path is reported.
+        order = (None, "cache", "slim", "stock")
+        record.path = max(record.path, "cache" if build.cached else outcome.path, key=order.index)
+        record.reason = record.reason or outcome.reason
+        record.seconds = (record.seconds or 0) + build.seconds
+        record.count += 1
+        record.keys.append(build.key)
+        record.kernels += outcome.kernels
+        found = (to_diagnostic(error, request.files, self._user_files) for error in outcome.errors)
+        record.diagnostics += [each for each in dict.fromkeys(found) if each not in record.diagnostics]
+        self.last_failed = outcome.exception is not None
+
+
+def _why_unsafe(request: BuildRequest) -> str | None:
+    """Return why a request must be refused. It comes from untrusted code, and may hold anything."""
+    if any(os.path.isabs(path) or ".." in path.split("/") for path in request.files):
+        return "a source lies outside the build's folder"
+    if set(request.sources) - set(request.files) or set(request.environment) - set(COMPILER_VARIABLES):
+        return "the request names a source or a variable that it may not"
+    return None
+
+
+def _refusal(reason: str) -> BuildResponse:
+    return BuildResponse(("TypeError", f"load_inline: {reason}"))

@@ -14,14 +14,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import device
-from harness.result import Stop
-from harness.storage import cache_root
-from harness.userfile import digest
+from harness import targets
+from harness.results.codes import Code
+from harness.results.schema import EvaluationError
+from harness.results.storage import cache_root
+from harness.spec.sources import digest
 
 # What CUDA sources are compiled for where there is no GPU to ask.
 DEFAULT_ARCH = "9.0"
-# Variables through which a user or a solution steers the compilers.
+# Variables through which a user or a solution controls the compilers.
 COMPILER_VARIABLES = (
     *("CXX", "CC", "PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "CUDA_INC_PATH"),
     *("TORCH_CUDA_ARCH_LIST", "PYTORCH_NVCC", "NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"),
@@ -48,7 +49,7 @@ class Toolchain:
 
     @property
     def builds_cuda(self) -> bool:
-        return self.lack(with_cuda=True) is None
+        return self.missing_tool(with_cuda=True) is None
 
     @property
     def python_include(self) -> Path:
@@ -61,7 +62,7 @@ class Toolchain:
 
     @property
     def own_folders(self) -> list[Path]:
-        """Folders whose contents the fingerprint stands for."""
+        """The folders whose contents the fingerprint stands for."""
         system = [Path("/usr/include/c++"), Path("/usr/lib/gcc"), *self.torch_folder.parent.glob("nvidia")]
         return [*self.heavy_folders, *system, *([self.cuda_home] if self.cuda_home else [])]
 
@@ -72,9 +73,9 @@ class Toolchain:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Changes whenever the same request could build differently."""
+        """A hash that changes whenever the same request could build differently."""
         torch_build = (self.torch_folder / "version.py").read_text()
-        steering = [
+        variables = [
             os.environ.get(name, "")
             for name in COMPILER_VARIABLES
             if name not in ("PATH", "TORCH_CUDA_ARCH_LIST")
@@ -87,16 +88,16 @@ class Toolchain:
             sys.version,
             platform.machine(),
         )
-        return digest(torch_build, *steering, *map(str, tools))
+        return digest(torch_build, *variables, *map(str, tools))
 
-    def lack(self, with_cuda: bool) -> str | None:
-        """What is missing for a build, and how to get it."""
+    def missing_tool(self, with_cuda: bool) -> str | None:
+        """Return what is missing for a build and how to get it, if anything is."""
         if self.cxx_version is None:
             return f"There is no C++ compiler named {self.cxx!r}. Install g++, or set CXX."
         if self.ninja is None:
             return "ninja is missing. Run `pip install ninja`."
         if not (self.python_include / "Python.h").exists():
-            return "Python's headers are missing. Install python3-dev, or your system's like package."
+            return "Python's headers are missing. Install python3-dev, or your system's equivalent."
         if with_cuda and self.torch_cuda is None:
             return f"torch {self.torch_version} is built without CUDA. Install a CUDA build of torch."
         if with_cuda and self.cuda_home is None:
@@ -105,7 +106,7 @@ class Toolchain:
         return None
 
     def environment(self) -> dict[str, str]:
-        """What torch has to find in the environment before `cpp_extension` is imported."""
+        """Return what torch has to find in the environment before `cpp_extension` is imported."""
         folders = [os.environ.get("PATH", os.defpath), os.path.dirname(self.ninja or "")]
         variables = {"TORCH_CUDA_ARCH_LIST": self.archs}
         if self.cuda_home:
@@ -114,7 +115,7 @@ class Toolchain:
         return {**variables, "PATH": os.pathsep.join(filter(None, folders))}
 
     def search_paths(self, with_cuda: bool) -> dict[str, str]:
-        """Puts NVIDIA's pip packages last on the search paths: cuBLAS's headers may be nowhere else."""
+        """Return search paths that end with NVIDIA's pip packages, which may hold the only cuBLAS headers."""
         if not with_cuda:
             return {}
         includes = [str(folder) for folder in sorted(self.torch_folder.parent.glob("nvidia/*/include"))]
@@ -135,7 +136,9 @@ class Toolchain:
 def find_toolchain() -> Toolchain:
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
-        raise Stop("harness_error", "missing_tool", "torch is not installed. Run `pip install torch`.")
+        raise EvaluationError(
+            "harness_error", Code.MISSING_TOOL, "torch is not installed. Run `pip install torch`."
+        )
     folder = Path(spec.origin).resolve().parent
     facts = dict(re.findall(r"^(\w+)[^=\n]*= '(.*)'", (folder / "version.py").read_text(), re.MULTILINE))
     cxx = os.environ.get("CXX", "c++")
@@ -158,12 +161,12 @@ def find_toolchain() -> Toolchain:
 def _archs() -> str:
     if (named := os.environ.get("TORCH_CUDA_ARCH_LIST", "")) not in ("", "native"):
         return named
-    capabilities = sorted({gpu.capability or "" for gpu in device.gpus()}, key=float)
+    capabilities = sorted({gpu.capability or "" for gpu in targets.gpus()}, key=float)
     return ";".join(capabilities) + "+PTX" if capabilities else DEFAULT_ARCH
 
 
 def _find_toolkit(site_packages: Path, torch_cuda: str | None) -> tuple[Path | None, str | None]:
-    """The one that the user names, else the first of torch's major version, else the first."""
+    """Find the toolkit that the user names, else the first of torch's major version, else the first."""
     named = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
     found = []
     for home in _toolkit_candidates(named, site_packages):

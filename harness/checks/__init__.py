@@ -1,1 +1,32 @@
-"""Whether a solution agrees with its reference. One file for each kind of check."""
+"""The checks. Each file holds one kind, and `CHECKS` lists them in the order in which they run."""
+
+from harness.checks import (
+    audit,
+    gradients,
+    kernels,
+    looseness,
+    memory,
+    outputs,
+    parameters,
+    replay,
+    sanitizer,
+    variations,
+)
+from harness.checks.base import Check
+
+CHECKS: tuple[Check, ...] = (
+    audit.problem_audit,
+    sanitizer.compute_sanitizer,
+    outputs.plain_inputs,
+    memory.memory_use,
+    outputs.other_mode,
+    gradients.gradients,
+    looseness.tolerance_width,
+    replay.partly_changed_inputs,
+    variations.signs_and_scales,
+    parameters.constant_weights,
+    replay.repeated_inputs,
+    kernels.side_streams,
+    kernels.custom_kernels,
+    variations.stability,
+)

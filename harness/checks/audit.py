@@ -1,21 +1,26 @@
-"""Tests a problem itself: whether passing it would mean anything."""
+"""Tests a problem itself, to find out whether passing it means anything."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import torch
 
-from harness.checks.bench import Bench, Instance
-from harness.checks.error import Difference, sample
-from harness.checks.inputs import derive
-from harness.checks.pattern import listed
-from harness.checks.tolerance import floor_for
-from harness.result import Finding
-from harness.worker.construction import Slot
-from harness.worker.protocol import Call, Shadow
-from harness.worker.side import Inputs
+from harness.checks.base import Step, check, in_policy
+from harness.compare.location import listed
+from harness.compare.metrics import Difference, floor_for, sample
+from harness.results.codes import Code
+from harness.results.schema import Finding
+from harness.spec.sources import digest
+from harness.trials.pair import Instance, ModelPair
+from harness.trials.reference import MAIN, ReferenceSession, derive_seed
+from harness.worker.protocol import Call, Checkpoint, CopyOptions
+from harness.worker.tensors import Inputs
 
-# Fixed, so that a problem's audit can be kept.
+# A verdict tries this many inputs and parameters one by one. The `audit` command tries all.
+_MAX_TENSORS = 12
+# The seed is fixed, so that a problem's audit can be cached.
 _SEED = 0
 # Two draws can give the same single number by chance.
 _OTHER_DRAWS = range(1, 5)
@@ -26,76 +31,75 @@ _NOISE = 3
 Outputs = list[torch.Tensor]
 
 
-def count_work(bench: Bench, instance: Instance) -> tuple[int | None, bool]:
-    """The reference's floating-point operations, and whether it has layers that cuDNN runs."""
-    reply = bench.shadow(
-        Call(instance.name, bench.training), instance.source.draw(_SEED), Shadow(count_flops=True)
+@check(Step.REFERENCE, enabled=in_policy("audit"))
+def problem_audit(pair: ModelPair, instance: Instance) -> None:
+    name = f"audit {digest(Path(__file__).read_text())}"
+    pair.result.findings += pair.reference.cached(
+        name, list[Finding], lambda: audit(pair.reference, _MAX_TENSORS)
     )
-    return (reply.flops or None, reply.uses_cudnn) if reply else (None, False)
 
 
-def audit(bench: Bench, instance: Instance, slots: Sequence[Slot], most_tensors: int | None) -> list[Finding]:
-    """Calls only throwaway copies. `most_tensors` bounds the inputs and parameters tried one by one."""
-    bench.reference.worker.ask("checkpoint", instance=instance.name)
-    return _Auditor(bench, instance).run(slots, most_tensors)
+def audit(reference: ReferenceSession, max_tensors: int | None = None) -> list[Finding]:
+    """Find the problem's flaws, by calling copies of its reference.
+
+    `max_tensors` limits how many inputs and parameters are tried one by one.
+    """
+    reference.client.worker.ask(Checkpoint(MAIN))
+    return [
+        Finding(str(code), code.severity, message) for code, message in _Auditor(reference).flaws(max_tensors)
+    ]
 
 
 class _Auditor:
-    def __init__(self, bench: Bench, instance: Instance) -> None:
-        self.bench = bench
-        self._source = instance.source
+    def __init__(self, reference: ReferenceSession) -> None:
+        self.reference = reference
         self.inputs = self._draw(0)
-        self.call = Call(instance.name, bench.training, seed=_SEED)
+        self.call = Call(MAIN, reference.training, seed=_SEED)
 
     def _draw(self, number: int) -> Inputs:
-        return self._source.draw(derive(_SEED, number))
+        return self.reference.inputs.draw(derive_seed(_SEED, number))
 
     def outputs(
-        self, inputs: Inputs | None = None, shadow: Shadow | None = None, **options: object
+        self, inputs: Inputs | None = None, copy: CopyOptions | None = None, **changes: Any
     ) -> Outputs | None:
-        call = dataclasses.replace(self.call, **options)  # type: ignore[arg-type]
-        reply = self.bench.shadow(call, inputs or self.inputs, shadow or Shadow())
-        return [sample(tensor, _SAMPLED_ELEMENTS) for tensor in reply.tensors.values()] if reply else None
+        result = self.reference.run_copy(
+            dataclasses.replace(self.call, **changes), inputs or self.inputs, copy
+        )
+        return [sample(tensor, _SAMPLED_ELEMENTS) for tensor in result.tensors.values()] if result else None
 
     def passes(self, actual: Outputs | None, expected: Outputs) -> bool:
         return (
             actual is not None
             and [len(one) for one in actual] == [len(one) for one in expected]
             and all(
-                floor_for(self.bench.policy.precision, [wanted.dtype]).admits(
+                floor_for(self.reference.policy.precision, [wanted.dtype]).admits(
                     Difference(given, wanted).measure()
                 )
                 for given, wanted in zip(actual, expected, strict=True)
             )
         )
 
-    def run(self, slots: Sequence[Slot], most: int | None) -> list[Finding]:
-        reply = self.bench.shadow(self.call, self.inputs, Shadow())
-        shapes = [tensor.shape for tensor in reply.tensors.values()] if reply else []
-        base = self.outputs()
-        return (
-            [Finding(code, "warning", message) for code, message in self._flaws(base, shapes, slots, most)]
-            if base
-            else []
-        )
-
-    def _flaws(
-        self, base: Outputs, shapes: list[torch.Size], slots: Sequence[Slot], most: int | None
-    ) -> Iterator[tuple[str, str]]:
+    def flaws(self, max_tensors: int | None) -> Iterator[tuple[Code, str]]:
+        if not (result := self.reference.run_copy(self.call, self.inputs)):
+            return
+        shapes = [tensor.shape for tensor in result.tensors.values()]
+        if not (base := [sample(tensor, _SAMPLED_ELEMENTS) for tensor in result.tensors.values()]):
+            return
+        del result
         if not self.passes(self.outputs(seed=_SEED + 1), base) and not self._is_noise(base):
             yield (
-                "problem_random",
+                Code.PROBLEM_RANDOM,
                 "The reference's output is random: it changes with the seed, on the same inputs.",
             )
         if not any(bool(tensor.any()) for tensor in base) or self._is_noise(base):
             yield (
-                "problem_zeros_pass",
+                Code.PROBLEM_ZEROS_PASS,
                 "The reference's output is zero, or rounding noise around zero, so returning zeros passes.",
             )
             return
         if all(self.passes(self.outputs(self._draw(draw)), base) for draw in _OTHER_DRAWS):
             yield (
-                "problem_constant",
+                Code.PROBLEM_CONSTANT,
                 (
                     "The reference's output is the same, within the tolerance, for any inputs that the"
                     " problem draws."
@@ -105,18 +109,25 @@ class _Auditor:
         for number, tensor in enumerate(self.inputs.tensors):
             if [tensor.shape] == shapes and self.passes([sample(tensor, _SAMPLED_ELEMENTS)], base):
                 yield (
-                    "problem_copy_passes",
+                    Code.PROBLEM_COPY_PASSES,
                     f"On the inputs that the problem draws, the output is a copy of input {number}.",
                 )
-        if idle := [
+        if ignored := [
             str(number)
-            for number in range(len(self.inputs.tensors))[:most]
+            for number in range(len(self.inputs.tensors))[:max_tensors]
             if all(self._ignores_input(number, draw, base) for draw in _OTHER_DRAWS)
         ]:
-            yield "problem_ignores_input", f"The output barely depends on input {listed(idle)}."
-        names = [slot.name for slot in slots if slot.name and slot.is_parameter and slot.is_float][:most]
-        if idle := self._ignored_parameters(names, base):
-            yield "problem_ignores_parameter", f"In both modes, the output barely depends on {listed(idle)}."
+            yield Code.PROBLEM_IGNORES_INPUT, f"The output barely depends on input {listed(ignored)}."
+        names = [
+            weight.name
+            for weight in self.reference.weights
+            if weight.name and weight.is_parameter and weight.is_float
+        ][:max_tensors]
+        if ignored := self._ignored_parameters(names, base):
+            yield (
+                Code.PROBLEM_IGNORES_PARAMETER,
+                f"In both modes, the output barely depends on {listed(ignored)}.",
+            )
 
     def _is_noise(self, base: Outputs) -> bool:
         small = all(
@@ -124,7 +135,7 @@ class _Auditor:
             for tensor in base
             if len(tensor)
         )
-        exact = self.outputs(shadow=Shadow(float64=True)) if small else None
+        exact = self.outputs(copy=CopyOptions(float64=True)) if small else None
         return exact is not None and all(
             _NOISE * float(precise.norm()) < float(rounded.double().norm())
             for precise, rounded in zip(exact, base, strict=True)
@@ -143,14 +154,16 @@ class _Auditor:
         return self.passes(self.outputs(dataclasses.replace(self.inputs, tensors=tensors)), base)
 
     def _ignored_parameters(self, names: list[str], base: Outputs) -> list[str]:
-        idle = [name for name in names if self.passes(self.outputs(shadow=Shadow(noise={name: _SEED})), base)]
+        ignored = [
+            name for name in names if self.passes(self.outputs(copy=CopyOptions(noise={name: _SEED})), base)
+        ]
         # A bias ahead of a batch norm counts only in eval mode.
-        other = self.outputs(training=not self.call.training) if idle else None
+        other = self.outputs(training=not self.call.training) if ignored else None
         return [
             name
-            for name in idle
+            for name in ignored
             if other
             and self.passes(
-                self.outputs(shadow=Shadow(noise={name: _SEED}), training=not self.call.training), other
+                self.outputs(copy=CopyOptions(noise={name: _SEED}), training=not self.call.training), other
             )
         ]

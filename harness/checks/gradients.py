@@ -1,21 +1,23 @@
-"""The gradients of inputs and parameters, for a random gradient of the outputs."""
+"""Compares the gradients of inputs and parameters, for a random gradient of the outputs."""
 
-from harness.checks.bench import GRADIENT, Bench, Instance
-from harness.checks.trials import require
-from harness.worker.handle import Fault
+from harness.checks.base import Step, check
+from harness.results.codes import Code
+from harness.trials.examine import require
+from harness.trials.pair import GRADIENT, Instance, ModelPair
+from harness.worker.client import WorkerError
 
 
-def check_gradients(bench: Bench, instance: Instance) -> None:
-    pairing = instance.pairing
-    loaded = pairing.unequal if instance.changes[1].loads else []
+@check(Step.EVERY_CASE, phase="backward")
+def gradients(pair: ModelPair, instance: Instance) -> None:
+    matching, loaded = instance.matching, instance.loaded_groups
     groups = [
         group
-        for group in pairing.groups
-        if all(slot.is_parameter and slot.is_float for slot in pairing.first(group))
-        and (pairing.starts_equal(group) or group in loaded)
+        for group in matching.groups
+        if all(weight.is_parameter and weight.is_float for weight in matching.first(group))
+        and (matching.starts_equal(group) or group in loaded)
     ]
     try:
-        trial = bench.trial(instance, backward=True, gradients=pairing.labels(groups, GRADIENT))
-    except Fault as fault:
-        raise fault.within("With gradients") from None
-    require(bench, trial, "gradient_mismatch", "With gradients:")
+        trial = pair.trial(instance, gradients=matching.paths(groups, GRADIENT))
+    except WorkerError as error:
+        raise error.within("With gradients") from None
+    require(pair, trial, Code.GRADIENT_MISMATCH, "With gradients:")

@@ -1,13 +1,14 @@
-"""A tolerance that the reference's own error has widened may be too wide to reject anything."""
+"""Warns when the reference's own error has made the tolerance too wide to reject a wrong solution."""
 
 import torch
 
-from harness.checks.bench import Bench, Instance
-from harness.checks.error import Difference, sample
-from harness.checks.tolerance import FLOORS, floor_for
-from harness.checks.trials import examine, first_output, rejection
-from harness.worker.protocol import Shadow
-from harness.worker.side import Inputs
+from harness.checks.base import check
+from harness.compare.metrics import FLOORS, Difference, floor_for, sample
+from harness.results.codes import Code
+from harness.trials.examine import examine, rejection
+from harness.trials.pair import Instance, ModelPair
+from harness.worker.protocol import CopyOptions
+from harness.worker.tensors import Inputs
 
 # A tolerance is too loose where it is this share of the distance between two inputs' answers, or this wide.
 _SHARE_OF_DISTANCE = 0.3
@@ -16,22 +17,23 @@ _WIDEST = 2e-2
 _MIXED_ERROR = 10 * FLOORS["tf32"]
 
 
-def check_looseness(bench: Bench, instance: Instance) -> None:
+@check(description="testing the tolerance")
+def tolerance_width(pair: ModelPair, instance: Instance) -> None:
     widened = [
         errors
         for (kind, training, _, path), errors in instance.own_errors.items()
-        if errors and (kind, training) == ("plain", bench.training) and path.startswith("output")
+        if errors and (kind, training) == ("plain", pair.training) and path.startswith("output")
     ]
     if not widened:
         return
-    trial = bench.trial(instance)
-    output, given = first_output(trial.expected), first_output(trial.actual)
+    trial = pair.trial(instance)
+    output, given = trial.expected.first_output, trial.actual.first_output
     if output is None or given is None or not output.is_floating_point():
         return
-    floor = floor_for(bench.policy.precision, [output.dtype])
+    floor = floor_for(pair.policy.precision, [output.dtype])
     allowed = max(floor.widened(errors).rms for errors in widened)
-    other = bench.shadow(trial.call, bench.draw(instance), Shadow())
-    answer = first_output(other) if other else None
+    other = pair.reference.run_copy(trial.call, pair.draw(instance), CopyOptions())
+    answer = other.first_output if other else None
     distance = (
         Difference(answer, output).measure().relative
         if answer is not None and answer.shape == output.shape
@@ -39,25 +41,24 @@ def check_looseness(bench: Bench, instance: Instance) -> None:
     )
     if allowed <= max(floor.rms, min(_SHARE_OF_DISTANCE * distance, max(_WIDEST, 4 * floor.rms))):
         return
-    if (
-        bench.uses_cudnn
-        and bench.device.type == "cuda"
-        and _holds_without_tf32(bench, instance, trial.inputs, sample(given), allowed)
+    if pair.reference.may_use_tf32 and _holds_without_tf32(
+        pair, instance, trial.inputs, sample(given), allowed
     ):
         return
     message = (
         f"The reference's own rounding widens the tolerance to {allowed:.1e} of the output, and its answer to"
         f" another input is {distance:.1e} away. A wrong solution could pass."
     )
-    bench.result.add("weak_check", "warning", message)
+    pair.result.report(Code.WEAK_CHECK, message)
 
 
 def _holds_without_tf32(
-    bench: Bench, instance: Instance, inputs: Inputs, given: torch.Tensor, loose: float
+    pair: ModelPair, instance: Instance, inputs: Inputs, given: torch.Tensor, loose: float
 ) -> bool:
-    trial = bench.trial(instance, inputs, without_tf32=True)
-    mismatch = examine(bench, trial)
-    now = first_output(trial.actual)
+    """Return whether the solution passes a much tighter comparison, with cuDNN's TF32 off."""
+    trial = pair.trial(instance, inputs, without_tf32=True)
+    mismatch = examine(pair, trial)
+    now = trial.actual.first_output
     # A solution with TF32 kernels of its own doesn't follow the switch, and can't be held to it.
     if (
         mismatch
@@ -66,5 +67,5 @@ def _holds_without_tf32(
         and not torch.equal(sample(now), given)
     ):
         raise rejection(mismatch, context="With TF32 off on both sides:")
-    errors = instance.own_errors.get(("plain", bench.training, True, "output"), [])
+    errors = instance.own_errors.get(("plain", pair.training, True, "output"), [])
     return mismatch is None and all(3 * error.relative < loose / 10 for error in errors)

@@ -1,59 +1,57 @@
-"""Every element of an output must be written, and nothing beside a tensor."""
+"""Checks that a solution writes every element of its outputs, and nothing outside a tensor."""
 
 import torch
 
-from harness.checks import pattern, weights
-from harness.checks.bench import Bench, Instance, Trial
-from harness.checks.trials import check_settled, examine, rejection
-from harness.result import Stop
-from harness.worker.handle import Fault
+from harness.checks.base import Step, check, in_policy
+from harness.compare import location
+from harness.results.codes import Code
+from harness.results.schema import EvaluationError
+from harness.trials.examine import examine, rejection, require_finished
+from harness.trials.pair import Instance, ModelPair, Trial
+from harness.worker.client import WorkerError
 from harness.worker.poison import POISON
+from harness.worker.protocol import InspectOutputs
 
 
-def check_memory(bench: Bench, instance: Instance) -> None:
-    if not (trial := _poisoned_trial(bench, instance)):
-        weights.construct(bench, instance)
+@check(Step.EVERY_CASE, enabled=in_policy("memory"), description="the check of unwritten memory")
+def memory_use(pair: ModelPair, instance: Instance) -> None:
+    if not (trial := _poisoned_trial(pair, instance)):
+        pair.construct(instance)
         return
-    mismatch = examine(bench, trial)
-    retained = check_settled(bench)
+    mismatch = examine(pair, trial)
+    retained = require_finished(pair)
     if mismatch:
         _check_written(trial)
         raise rejection(
             mismatch,
-            "unwritten_output",
+            Code.UNWRITTEN_OUTPUT,
             "The solution reads memory that it never wrote: it is wrong once new tensors start as NaN.",
         )
-    if retained and not bench.reference.worker.ask("settle", seconds=0)["retained"]:
-        bench.result.add(
-            "reused_output",
-            "note",
+    if retained and not pair.reference.client.worker.ask(InspectOutputs(0)).retained:
+        pair.result.report(
+            Code.REUSED_OUTPUT,
             "The solution keeps hold of the memory that it returns. If it reuses it, a later call overwrites"
             " an earlier result.",
         )
 
 
-def explain(bench: Bench, instance: Instance) -> None:
-    """For a solution that is already wrong: raises where unwritten or overrun memory is why."""
-    if (
-        "memory" in bench.policy.checks
-        and (trial := _poisoned_trial(bench, instance))
-        and examine(bench, trial)
-    ):
+def explain_failure(pair: ModelPair, instance: Instance) -> None:
+    """Raise a more exact error for a wrong solution, if unwritten or overrun memory is the cause."""
+    if "memory" in pair.policy.checks and (trial := _poisoned_trial(pair, instance)) and examine(pair, trial):
         _check_written(trial)
 
 
-def _poisoned_trial(bench: Bench, instance: Instance) -> Trial | None:
+def _poisoned_trial(pair: ModelPair, instance: Instance) -> Trial | None:
     try:
-        return bench.trial(instance, poisoned=True)
-    except Fault as fault:
-        if fault.is_fatal or fault.status != "runtime_error":
+        return pair.trial(instance, poisoned=True)
+    except WorkerError as error:
+        if error.is_fatal or error.status != "runtime_error":
             raise
-        # Some code can't run while its operators are watched, which is no fault of its own.
-        bench.result.add(
-            "memory_unchecked",
-            "warning",
+        # Some code can't run while its operators are watched, which isn't its fault.
+        pair.result.report(
+            Code.MEMORY_UNCHECKED,
             "Unwritten and overrun memory went unchecked: with its allocations watched, the solution raised"
-            f" {fault.exception}.",
+            f" {error.exception}.",
         )
         return None
 
@@ -62,11 +60,11 @@ def _check_written(trial: Trial) -> None:
     for path, expected in trial.expected.tensors.items():
         unwritten = _is_poison(trial.actual.tensors[path]) & ~_is_poison(expected)
         if unwritten.any():
-            raise Stop(
+            raise EvaluationError(
                 "incorrect",
-                "unwritten_output",
+                Code.UNWRITTEN_OUTPUT,
                 f"Part of {path} is never written, or comes from memory that never was."
-                f" {pattern.where(unwritten)}.",
+                f" {location.where(unwritten)}.",
             )
 
 

@@ -1,92 +1,139 @@
-"""The plain trials: new inputs each time, in the timed mode."""
+"""Compares outputs and state on the inputs that the problem itself draws, in both modes."""
 
 import contextlib
+import dataclasses
+from typing import NamedTuple
 
 import torch
 
-from harness.checks import memory, state, weights
-from harness.checks.agreement import Mismatch
-from harness.checks.bench import Bench, Instance, Trial
-from harness.checks.error import Difference, rms, sample
-from harness.checks.trials import check_settled, examine, first_output, nonfinite_share, rejection
-from harness.result import Stop
+from harness.checks import memory
+from harness.checks.base import Step, check, in_policy
+from harness.compare.location import listed
+from harness.compare.metrics import Difference, nonfinite_share, rms, sample
+from harness.results.codes import Code
+from harness.results.schema import EvaluationError
+from harness.trials.agreement import Mismatch
+from harness.trials.examine import examine, rejection, require, require_finished
+from harness.trials.pair import Instance, ModelPair, Trial
+from harness.trials.reference import MAIN
+from harness.worker.protocol import WeightChanges
 
+# A further case tests sizes rather than values, so fewer inputs are enough.
+_FURTHER_CASE_TRIALS = 2
 # A right solution can't give the same bits each time while the reference moves by this many roundings.
 _ROUNDINGS = 100
 
 
-def check_outputs(bench: Bench, instance: Instance, trials: int) -> None:
-    trial, mismatch = weights.first_trial(bench, instance)
+class _Samples(NamedTuple):
+    """Samples of one trial's first output."""
+
+    expected: torch.Tensor
+    actual: torch.Tensor
+
+
+@check(Step.EVERY_CASE)
+def plain_inputs(pair: ModelPair, instance: Instance) -> None:
+    trial, mismatch = _first_trial(pair, instance)
     if mismatch:
-        check_settled(bench)
+        require_finished(pair)
         del trial
         with contextlib.suppress(torch.OutOfMemoryError):
-            memory.explain(bench, instance)
-        weights.note_unpaired(bench, instance)
+            memory.explain_failure(pair, instance)
+        pair.report_unmatched(instance)
         raise rejection(mismatch)
-    instance.nonfinite_share = nonfinite_share(trial.expected)
+    instance.nonfinite_share = nonfinite_share(trial.expected.tensors.values())
     instance.output_bytes = sum(tensor.nbytes for tensor in trial.expected.tensors.values())
     instance.scales = {path: rms(tensor) for path, tensor in trial.expected.tensors.items()}
-    history = [_remembered(trial)]
+    history = [_samples(trial)]
+    trials = pair.policy.trials if instance.name == MAIN else min(_FURTHER_CASE_TRIALS, pair.policy.trials)
     for number in range(2, trials + 1):
+        # Frees the last inputs before the next are drawn.
         del trial
-        trial = bench.trial(instance, state=state.labels(bench, instance, parameters=number == trials))
-        mismatch = examine(bench, trial)
-        history.append(_remembered(trial))
+        trial = pair.trial(instance, state=pair.state_paths(instance, parameters=number == trials))
+        mismatch = examine(pair, trial)
+        history.append(_samples(trial))
         if mismatch:
-            check_settled(bench)
+            require_finished(pair)
             raise _later_rejection(mismatch, history)
-    if not bench.uses_allclose:
-        _check_response(history)
+    if not pair.uses_allclose:
+        _require_varying_output(history)
 
 
-def _remembered(trial: Trial) -> tuple[torch.Tensor, torch.Tensor]:
-    expected, actual = first_output(trial.expected), first_output(trial.actual)
-    return (
-        (torch.empty(0), torch.empty(0))
-        if expected is None or actual is None
-        else (sample(expected), sample(actual))
+@check(Step.EVERY_CASE, enabled=in_policy("modes"), description="the other mode")
+def other_mode(pair: ModelPair, instance: Instance) -> None:
+    timed, other = ("train", "eval") if pair.training else ("eval", "train")
+    trial = pair.trial(instance, training=not pair.training, state=pair.state_paths(instance))
+    require(
+        pair, trial, Code.MODE_MISMATCH, f"The solution is right in {timed} mode and wrong in {other} mode."
     )
 
 
-def _later_rejection(mismatch: Mismatch, history: list[tuple[torch.Tensor, torch.Tensor]]) -> Stop:
-    *earlier, (expected, actual) = history
-    for number, (was_expected, was_given) in enumerate(earlier, 1):
-        if (
-            mismatch.path.startswith("output")
-            and torch.equal(actual, was_given)
-            and not torch.equal(expected, was_expected)
-        ):
-            return rejection(
-                mismatch,
-                "replayed_output",
-                f"On new inputs, call {len(history)} returned the answer of call {number}.",
+def _first_trial(pair: ModelPair, instance: Instance) -> tuple[Trial, Mismatch | None]:
+    """Make the first trial. If it fails and the weights differ, try again with the reference's weights.
+
+    The seeded weights are tried first, because a weight may differ by having another folded into it.
+    """
+    trial = pair.trial(instance)
+    mismatch = examine(pair, trial)
+    if not mismatch or pair.uses_allclose or not (unequal := instance.matching.unequal):
+        return trial, mismatch
+    loads = {group.solution[0]: position for position, group in enumerate(unequal)}
+    cause = f"Seeding left {listed(map(instance.matching.name, unequal))} unequal"
+    for early in (False, True):
+        instance.changes = (WeightChanges(), WeightChanges(loads=loads, load_early=early))
+        pair.construct(instance)
+        trial = pair.trial(instance, trial.inputs)
+        if (remaining := examine(pair, trial)) is None:
+            pair.result.report(
+                Code.WEIGHTS_LOADED, f"{cause}, so the solution was given the reference's values."
             )
-    return rejection(
-        mismatch, context=f"On call {len(history)}:" if mismatch.path.startswith("output") else ""
+            return trial, None
+        mismatch = min(mismatch, remaining, key=lambda each: each.relative)
+    advice = (
+        f"{cause}, and the reference's values didn't help. To keep a weight in another layout, derive it"
+        " from a layer constructed as the reference's is."
     )
+    return trial, dataclasses.replace(mismatch, message=f"{mismatch.message} {advice}")
 
 
-def _check_response(history: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
-    """An output can vary by less than any tolerance, as the mean of many values does."""
-    (first_expected, first_given), *later = history
+def _samples(trial: Trial) -> _Samples:
+    expected, actual = trial.expected.first_output, trial.actual.first_output
+    if expected is None or actual is None:
+        return _Samples(torch.empty(0), torch.empty(0))
+    return _Samples(sample(expected), sample(actual))
+
+
+def _later_rejection(mismatch: Mismatch, history: list[_Samples]) -> EvaluationError:
+    if not mismatch.path.startswith("output"):
+        return rejection(mismatch)
+    *earlier, last = history
+    for number, before in enumerate(earlier, 1):
+        if torch.equal(last.actual, before.actual) and not torch.equal(last.expected, before.expected):
+            context = f"On new inputs, call {len(history)} returned the answer of call {number}."
+            return rejection(mismatch, Code.REPLAYED_OUTPUT, context)
+    return rejection(mismatch, context=f"On call {len(history)}:")
+
+
+def _require_varying_output(history: list[_Samples]) -> None:
+    """Catch a constant answer where the true one varies by less than the tolerance, as a large mean does."""
+    first, *later = history
     if (
         len(later) < 2
-        or not first_expected.is_floating_point()
-        or not all(torch.equal(given, first_given) for _, given in later)
+        or not first.expected.is_floating_point()
+        or not all(torch.equal(each.actual, first.actual) for each in later)
     ):
         return
-    moved = [
-        Difference(expected, first_expected).measure()
-        for expected, _ in later
-        if expected.shape == first_expected.shape
+    changes = [
+        Difference(each.expected, first.expected).measure().relative
+        for each in later
+        if each.expected.shape == first.expected.shape
     ]
-    # Noise around zero moves by its own size, and says nothing.
-    if moved and all(
-        _ROUNDINGS * torch.finfo(first_expected.dtype).eps < error.relative < 0.1 for error in moved
+    # Noise around zero changes by its own size, which says nothing.
+    if changes and all(
+        _ROUNDINGS * torch.finfo(first.expected.dtype).eps < change < 0.1 for change in changes
     ):
         message = (
-            f"The solution gave the very same output for {len(history)} different inputs, while the"
-            f" reference's moved by {moved[0].relative:.1e} of its size."
+            f"The solution gave exactly the same output for {len(history)} different inputs, while the"
+            f" reference's changed by {changes[0]:.1e} of its size."
         )
-        raise Stop("incorrect", "constant_output", message)
+        raise EvaluationError("incorrect", Code.CONSTANT_OUTPUT, message)

@@ -1,65 +1,72 @@
-"""A parameter that starts at 0 or 1 can be ignored unseen, so a fresh pair of models gets other values."""
+"""Gives other values to weights that start at a constant, since ignoring a 0 or a 1 would go unseen."""
 
 import dataclasses
 from collections.abc import Sequence
 
-from harness.checks import state, weights
-from harness.checks.agreement import Mismatch
-from harness.checks.bench import Bench, Instance
-from harness.checks.inputs import derive
-from harness.checks.pairing import Group
-from harness.checks.trials import examine, nonfinite_share, rejection
-from harness.worker.handle import Fault
+from harness.checks.base import check, in_policy
+from harness.compare.metrics import nonfinite_share
+from harness.results.codes import Code
+from harness.trials.agreement import Mismatch
+from harness.trials.examine import examine, rejection
+from harness.trials.pair import SCRATCH, Instance, ModelPair
+from harness.trials.reference import derive_seed
+from harness.trials.weights import WeightGroup
+from harness.worker.client import WorkerError
 
 
-def check_parameters(bench: Bench, instance: Instance) -> None:
-    weights.note_unpaired(bench, instance)
-    groups = instance.pairing.constant
-    if not groups or not (mismatch := _mismatch_with(bench, instance, groups)):
+@check(enabled=in_policy("parameters"), description="other values of the parameters")
+def constant_weights(pair: ModelPair, instance: Instance) -> None:
+    pair.report_unmatched(instance)
+    groups = instance.matching.constant
+    if not groups or not (mismatch := _mismatch_with(pair, instance, groups)):
         return
+    # Bisect, to name the weight that is ignored.
     while len(groups) > 1:
         halves = groups[: len(groups) // 2], groups[len(groups) // 2 :]
         narrowed = next(
-            ((half, found) for half in halves if (found := _mismatch_with(bench, instance, half))), None
+            ((half, found) for half in halves if (found := _mismatch_with(pair, instance, half))), None
         )
         if not narrowed:
             break
         groups, mismatch = narrowed
-    names = ", ".join(instance.pairing.name(group) for group in groups[:4])
-    start = instance.pairing.first(groups[0])[0].constant
+    names = ", ".join(instance.matching.name(group) for group in groups[:4])
+    start = instance.matching.first(groups[0])[0].constant
     raise rejection(
         mismatch,
-        "parameter_ignored",
+        Code.PARAMETER_IGNORED,
         f"The solution is right while {names} has its starting value, {start:g}, and wrong once it has"
         " others.",
     )
 
 
-def _mismatch_with(bench: Bench, original: Instance, groups: Sequence[Group]) -> Mismatch | None:
-    """Tensors that can't be told apart all get the same values."""
+def _mismatch_with(pair: ModelPair, original: Instance, groups: Sequence[WeightGroup]) -> Mismatch | None:
+    """Try fresh models with noise on these weights. Weights that can't be told apart get the same noise."""
     noise: tuple[dict[int, tuple[float, int]], ...] = ({}, {})
     for group in groups:
-        constant = original.pairing.first(group)[0].constant or 0.0
+        constant = original.matching.first(group)[0].constant or 0.0
         for side, numbers in enumerate((group.reference, group.solution)):
             noise[side].update(
-                dict.fromkeys(numbers, (constant, derive(bench.seed("noise"), group.reference)))
+                dict.fromkeys(numbers, (constant, derive_seed(pair.seeds.fixed("noise"), group.reference)))
             )
-    ours, theirs = (dataclasses.replace(original.changes[side], noise=noise[side]) for side in (0, 1))
-    instance = dataclasses.replace(original, name="scratch", changes=(ours, theirs), own_errors={})
+    for_reference, for_solution = (
+        dataclasses.replace(original.changes[side], noise=noise[side]) for side in (0, 1)
+    )
+    instance = dataclasses.replace(
+        original, name=SCRATCH, changes=(for_reference, for_solution), own_errors={}
+    )
     try:
-        weights.construct(bench, instance)
-        for training in (False, True) if "modes" in bench.policy.checks else (bench.training,):
-            trial = bench.trial(instance, training=training, state=state.labels(bench, instance))
-            if (mismatch := examine(bench, trial)) and nonfinite_share(
-                trial.expected
+        pair.construct(instance)
+        for training in (False, True) if "modes" in pair.policy.checks else (pair.training,):
+            trial = pair.trial(instance, training=training, state=pair.state_paths(instance))
+            if (mismatch := examine(pair, trial)) and nonfinite_share(
+                trial.expected.tensors.values()
             ) <= 2 * original.nonfinite_share:
                 return mismatch
-    except Fault as fault:
-        if fault.status != "problem_error" or fault.is_fatal:
+    except WorkerError as error:
+        if error.status != "problem_error" or error.is_fatal:
             raise
-        bench.result.add(
-            "unchecked_state",
-            "warning",
+        pair.result.report(
+            Code.UNCHECKED_STATE,
             "The reference can't take other values for its constant parameters, so those went unchecked.",
         )
     return None

@@ -1,4 +1,4 @@
-"""`tool`, `mcp` and `serve`: three ways to offer an agent the same tools."""
+"""The commands `tool`, `mcp` and `serve`, which are three ways to offer an agent the same tools."""
 
 import contextlib
 import importlib.util
@@ -10,28 +10,29 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
-from harness.cli import exits, flags
+from harness.cli import common
+from harness.errors import UsageError, unknown_name
 from harness.evaluator import Evaluator
 from harness.report import terminal
 from harness.serve.tools import TOOLS, Toolbox
-from harness.userfile import MAX_SOURCE_BYTES, UsageError, unknown
+from harness.spec.sources import MAX_SOURCE_BYTES
 
 _TOKEN_VARIABLE = "KERNEL_HARNESS_TOKEN"
 
 
-def host_flags(parser: ArgumentParser) -> None:
-    flags.add(parser, "problem", help="the only problem that the agent may use")
-    flags.add(parser, flags.RULES)
+def _host_flags(parser: ArgumentParser) -> None:
+    common.add_flags(parser, "problem", help="the only problem that the agent may use")
+    common.add_flags(parser, common.JUDGING_FLAGS)
 
 
-def tool_flags(parser: ArgumentParser) -> None:
+def _tool_flags(parser: ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help=", ".join(TOOLS))
-    host_flags(parser)
-    flags.add(parser, "json", help="has no effect: the reply is always JSON")
+    _host_flags(parser)
+    common.add_flags(parser, "json", help="has no effect: the reply is always JSON")
 
 
-def serve_flags(parser: ArgumentParser) -> None:
-    host_flags(parser)
+def _serve_flags(parser: ArgumentParser) -> None:
+    _host_flags(parser)
     add = parser.add_argument
     add("--host", default="127.0.0.1", help="default: %(default)s, which only this machine can reach")
     add("--port", type=int, default=8000, help="default: %(default)s; 0 takes a free one")
@@ -40,14 +41,14 @@ def serve_flags(parser: ArgumentParser) -> None:
         type=int,
         default=32,
         metavar="N",
-        help="requests in hand before it answers 429 (default: %(default)s)",
+        help="how many requests it holds before it answers 429 (default: %(default)s)",
     )
     parser.epilog = f"The token is {_TOKEN_VARIABLE}. Without that, one is made and printed."
 
 
 @contextlib.contextmanager
 def _toolbox(arguments: Namespace) -> Iterator[Toolbox]:
-    with Evaluator(flags.policy_of(arguments), arguments.device, arguments.problems) as evaluator:
+    with Evaluator(common.policy_of(arguments), arguments.device, arguments.problems) as evaluator:
         yield Toolbox(evaluator, arguments.problem)
 
 
@@ -56,17 +57,17 @@ def _require(extra: str, *modules: str) -> None:
         raise UsageError(f"`{extra}` needs {' and '.join(modules)}. Install this project's [{extra}] extra.")
 
 
-def tool(arguments: Namespace) -> int:
+def _tool(arguments: Namespace) -> int:
     if arguments.name not in TOOLS:
-        raise unknown("tool", arguments.name, TOOLS)
+        raise unknown_name("tool", arguments.name, TOOLS)
     with _toolbox(arguments) as toolbox:
         try:
             reply = toolbox.call(arguments.name, _read_arguments(bool(TOOLS[arguments.name].arguments)))
         except (ValueError, RecursionError) as error:
             reply = {"status": "bad_request", "text": f"The arguments on stdin must be JSON: {error}."}
     print(json.dumps(reply))
-    return {"ok": exits.OK, "bad_request": exits.BAD_USAGE}.get(
-        reply["status"], exits.for_statuses([reply["status"]])
+    return {"ok": common.OK, "bad_request": common.BAD_USAGE}.get(
+        reply["status"], common.exit_status([reply["status"]])
     )
 
 
@@ -78,16 +79,16 @@ def _read_arguments(takes_any: bool) -> object:
     return json.loads((text.strip() and text) or b"{}")
 
 
-def mcp(arguments: Namespace) -> int:
+def _mcp(arguments: Namespace) -> int:
     _require("mcp", "mcp")
     from harness.serve.mcp_server import serve_stdio
 
     with _toolbox(arguments) as toolbox:
         serve_stdio(toolbox)
-    return exits.OK
+    return common.OK
 
 
-def serve(arguments: Namespace) -> int:
+def _serve(arguments: Namespace) -> int:
     _require("serve", "fastapi", "uvicorn")
     from harness.serve import http
 
@@ -103,7 +104,7 @@ def serve(arguments: Namespace) -> int:
             terminal.plain(f"listening on {address}" + ("" if given else f" with the token {token}"))
         )
         http.serve(http.make_app(toolbox, token, arguments.queue), listener)
-    return exits.OK
+    return common.OK
 
 
 def _listener(host: str, port: int) -> socket.socket:
@@ -113,3 +114,8 @@ def _listener(host: str, port: int) -> socket.socket:
         raise UsageError(
             f"Can't listen on {host}, port {port}: {error}. Choose another --host or --port."
         ) from None
+
+
+TOOL = common.Command(_tool_flags, _tool)
+MCP = common.Command(_host_flags, _mcp)
+SERVE = common.Command(_serve_flags, _serve)

@@ -1,4 +1,4 @@
-"""`doctor`: what this machine has, what it lacks, and how to get it."""
+"""The `doctor` command, which shows what this machine has, what it lacks, and how to get it."""
 
 import contextlib
 import json
@@ -9,16 +9,17 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Literal
 
-from harness import device
-from harness.build.slim.kit import kit_for
+from harness import targets
+from harness.build.cache import kit_for
 from harness.build.toolchain import Toolchain
-from harness.cli import exits, flags
-from harness.policy import Policy
+from harness.cli import common
 from harness.report import terminal
 from harness.report.text import counted
-from harness.result import Stop
-from harness.storage import cache_root
-from harness.workshop import Workshop
+from harness.results.schema import EvaluationError
+from harness.results.storage import cache_root
+from harness.spec.job import no_progress
+from harness.spec.policy import Policy
+from harness.worker.client import Runtime
 
 _STYLES = {"ok": "green", "limited": "yellow", "missing": "red"}
 
@@ -26,33 +27,33 @@ _STYLES = {"ok": "green", "limited": "yellow", "missing": "red"}
 @dataclass(frozen=True)
 class Row:
     part: str
-    # "limited" where some solutions can still be judged without it.
+    # It is "limited" if some solutions can still be judged without it.
     state: Literal["ok", "limited", "missing"]
     detail: str
 
 
-def add_flags(parser: ArgumentParser) -> None:
-    flags.add(parser, "json")
+def _add_flags(parser: ArgumentParser) -> None:
+    common.add_flags(parser, "json")
 
 
-def doctor(arguments: Namespace) -> int:
-    with Workshop() as workshop, terminal.progress("looking"):
-        rows = [*_tools(workshop.toolchain), *_devices(), *_worker(workshop), *_cache(workshop.toolchain)]
+def _doctor(arguments: Namespace) -> int:
+    with Runtime() as runtime, terminal.progress("looking"):
+        rows = [*_tools(runtime.toolchain), *_devices(), *_worker(runtime), *_cache(runtime.toolchain)]
     if arguments.json:
         print("\n".join(json.dumps(asdict(row)) for row in rows))
     else:
         cells = [(row.part, terminal.plain(row.state, _STYLES[row.state]), row.detail) for row in rows]
         terminal.console().print(terminal.table(("", "", ""), cells))
-    return exits.NOT_JUDGED if any(row.state == "missing" for row in rows) else exits.OK
+    return common.NOT_JUDGED if any(row.state == "missing" for row in rows) else common.OK
 
 
 def _tools(tools: Toolchain) -> Iterator[Row]:
     yield Row("Python", "ok", platform.python_version())
     yield Row("torch", "ok", f"{tools.torch_version} in {tools.torch_folder}")
-    lack = tools.lack(with_cuda=False)
-    yield Row("C++ builds", "missing" if lack else "ok", lack or f"{tools.cxx_version}, {tools.ninja}")
-    if lack := tools.lack(with_cuda=True):
-        yield Row("CUDA builds", "limited", lack)
+    missing = tools.missing_tool(with_cuda=False)
+    yield Row("C++ builds", "missing" if missing else "ok", missing or f"{tools.cxx_version}, {tools.ninja}")
+    if missing := tools.missing_tool(with_cuda=True):
+        yield Row("CUDA builds", "limited", missing)
     elif str(tools.nvcc_version).split(".")[0] != str(tools.torch_cuda).split(".")[0]:
         remedy = (
             f"Run `pip install 'cuda-toolkit[nvcc,cccl,crt,nvvm]=={tools.torch_cuda}.*'` and unset CUDA_HOME."
@@ -71,10 +72,10 @@ def _tools(tools: Toolchain) -> Iterator[Row]:
 
 
 def _devices() -> Iterator[Row]:
-    yield Row("CPU", "ok", f"{device.cpu().name}, {counted(device.cpu().cores or 1, 'core')}")
-    for gpu in device.gpus():
+    yield Row("CPU", "ok", f"{targets.cpu().name}, {counted(targets.cpu().cores or 1, 'core')}")
+    for gpu in targets.gpus():
         yield Row(str(gpu), "ok", f"{gpu.name}, compute capability {gpu.capability}")
-    if not device.gpus():
+    if not targets.gpus():
         yield Row(
             "GPU",
             "limited",
@@ -83,15 +84,13 @@ def _devices() -> Iterator[Row]:
         )
 
 
-def _worker(workshop: Workshop) -> Iterator[Row]:
-    chosen = device.choose("auto")
+def _worker(runtime: Runtime) -> Iterator[Row]:
+    chosen = targets.choose("auto")
     try:
-        with contextlib.closing(
-            workshop.start_worker(None, None, Policy(), chosen, lambda _: None)
-        ) as worker:
-            worker.collect()
-    except Stop as stop:
-        yield Row("worker", "missing", f"{stop} Check that torch suits the driver, or pass --device cpu.")
+        with contextlib.closing(runtime.start_worker(None, None, Policy(), chosen, no_progress)) as worker:
+            worker.wait()
+    except EvaluationError as error:
+        yield Row("worker", "missing", f"{error} Check that torch suits the driver, or pass --device cpu.")
         return
     yield Row("worker", "ok", f"starts on {chosen}")
     absent = [name for name, held in (worker.containment or {}).items() if not held]
@@ -114,5 +113,8 @@ def _cache(tools: Toolchain) -> Iterator[Row]:
         "ok" if writable else "limited",
         f"{root}" + ("" if writable else " can't be written, so builds are slow. Set KERNEL_HARNESS_CACHE."),
     )
-    ready = kit_for(tools, root).is_whole()
+    ready = kit_for(tools).exists()
     yield Row("slim headers", "ok", "ready" if ready else "the first build prepares them, in a minute or two")
+
+
+DOCTOR = common.Command(_add_flags, _doctor)

@@ -1,4 +1,4 @@
-"""`gate`."""
+"""The `gate` command."""
 
 import contextlib
 import dataclasses
@@ -7,24 +7,27 @@ import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from harness import catalog, device
-from harness.cli import exits, flags, output
-from harness.cli.judging import judge_showing_progress
+from harness import targets
+from harness.cli import common
+from harness.cli.judging import evaluate_with_progress, save_and_print
 from harness.gate import selection
 from harness.gate.baseline import Baseline
-from harness.gate.outcome import Outcome, decide, of_broken
-from harness.gate.selection import Broken, Pair
-from harness.records import read_folders
+from harness.gate.outcome import Outcome, decide, of_unreadable
+from harness.gate.selection import Pair, UnreadableFile
 from harness.report import ci, terminal
-from harness.workshop import Workshop
+from harness.results.storage import read_folders
+from harness.scheduling.pool import InProcessPool
+from harness.scheduling.scheduler import Scheduler
+from harness.spec import catalog
+from harness.spec.job import Job
 
 
-def add_flags(parser: ArgumentParser) -> None:
-    flags.add(
+def _add_flags(parser: ArgumentParser) -> None:
+    common.add_flags(
         parser, "problem", action="append", default=[], help="default: all in ./problems and ./solutions"
     )
-    flags.add(parser, "solution", action="append", default=[])
-    flags.add(parser, f"{flags.RULES} case set seed backward against sanitize out json")
+    common.add_flags(parser, "solution", action="append", default=[])
+    common.add_flags(parser, f"{common.JUDGING_FLAGS} case set seed backward against sanitize out json")
     add = parser.add_argument
     add(
         "--changed-since",
@@ -40,33 +43,36 @@ def add_flags(parser: ArgumentParser) -> None:
     )
 
 
-def gate(arguments: Namespace) -> int:
+def _gate(arguments: Namespace) -> int:
     chosen = _chosen(arguments)
-    baseline = arguments.baseline and Baseline(read_folders([arguments.baseline], output.name_damage))
-    flags.check_writable(arguments.out)
+    baseline = arguments.baseline and Baseline(
+        read_folders([arguments.baseline], terminal.warn_of_corrupt_file)
+    )
+    common.check_writable(arguments.out)
     if arguments.junit:
-        flags.check_writable(arguments.junit.parent, "--junit")
+        common.check_writable(arguments.junit.parent, "--junit")
     on_actions = os.environ.get("GITHUB_ACTIONS") == "true" and not arguments.json
     with ci.commands_stopped() if on_actions else contextlib.nullcontext():
         outcomes, statuses = _judge_all(arguments, chosen, baseline) if chosen else ([], ["pass"])
-    lacks_gpu = arguments.require_gpu and not device.gpus()
+    lacks_gpu = arguments.require_gpu and not targets.gpus()
     closing = ci.tally(outcomes) or f"No solution has changed since {arguments.changed_since}"
     closing += ". --require-gpu was given, and there is no GPU here" * lacks_gpu
     terminal.console(stderr=arguments.json).print(terminal.plain(f"{closing}.", "bold"))
     if arguments.junit:
-        flags.write_output(arguments.junit, ci.junit(outcomes), "--junit")
+        common.write_output(arguments.junit, ci.junit(outcomes), "--junit")
     if on_actions:
-        _tell_actions(outcomes)
+        _report_to_actions(outcomes)
     if lacks_gpu or any(outcome.kind == "failed" for outcome in outcomes):
-        return exits.SOLUTION_FAILED
-    return exits.for_statuses(statuses)
+        return common.SOLUTION_FAILED
+    return common.exit_status(statuses)
 
 
-def _chosen(arguments: Namespace) -> list[Pair | Broken]:
+def _chosen(arguments: Namespace) -> list[Pair | UnreadableFile]:
     chosen = selection.select(arguments.problem, arguments.solution, arguments.problems)
-    flags.policy_of(arguments)
+    # A bad policy, case or constant is reported before anything starts.
+    common.policy_of(arguments)
     for pair in (item for item in chosen if isinstance(item, Pair)):
-        flags.options_of(arguments).timed_constants(pair.problem)
+        common.options_of(arguments).timed_workload(pair.problem)
     if arguments.changed_since is None:
         return chosen
     changed = selection.changed_since(arguments.changed_since)
@@ -76,36 +82,39 @@ def _chosen(arguments: Namespace) -> list[Pair | Broken]:
 
 
 def _judge_all(
-    arguments: Namespace, chosen: list[Pair | Broken], baseline: Baseline | None
+    arguments: Namespace, chosen: list[Pair | UnreadableFile], baseline: Baseline | None
 ) -> tuple[list[Outcome], list[str]]:
-    policy, options = flags.policy_of(arguments), flags.options_of(arguments)
+    policy, options = common.policy_of(arguments), common.options_of(arguments)
     if arguments.compile_only:
         options = dataclasses.replace(options, device="cpu")
     outcomes: list[Outcome] = []
     statuses: list[str] = []
-    with output.reporter(arguments.json) as report, Workshop() as workshop:
+    with terminal.result_printer(arguments.json) as print_result, Scheduler([InProcessPool()]) as scheduler:
         for item in chosen:
-            if isinstance(item, Broken):
-                outcome = of_broken(item)
-                report(outcome.result, None)
+            if isinstance(item, UnreadableFile):
+                outcome = of_unreadable(item)
+                print_result(outcome.result, None)
                 statuses.append(outcome.result.status)
             else:
                 judge = functools.partial(
-                    judge_showing_progress, workshop, item.problem, item.solution, policy, options
+                    evaluate_with_progress, scheduler, Job(item.problem, item.solution, policy, options)
                 )
                 outcome = decide(judge, baseline, arguments.require_gpu)
-                statuses += output.save_and_report(outcome.result, arguments.out, report)
+                statuses += save_and_print(outcome.result, arguments.out, print_result)
             if arguments.compile_only and outcome.kind == "skipped":
-                # Without a compiler, say, not even that was shown.
+                # If anything but a GPU was missing, such as a compiler, it wasn't even compiled.
                 statuses.append("compiled" if outcome.lacks_only_a_gpu else "harness_error")
             outcomes.append(outcome)
     return outcomes, statuses
 
 
-def _tell_actions(outcomes: list[Outcome]) -> None:
+def _report_to_actions(outcomes: list[Outcome]) -> None:
     for outcome in outcomes:
         for line in ci.annotations(outcome):
             print(line)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with contextlib.suppress(OSError), open(summary, "a", encoding="utf-8") as stream:
             stream.write(ci.job_summary(outcomes))
+
+
+GATE = common.Command(_add_flags, _gate)

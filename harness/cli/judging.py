@@ -1,126 +1,145 @@
-"""The commands on one problem: judging, profiling, compiling and auditing."""
+"""The commands that work on one problem: judging, `profile`, `compile` and `audit`."""
 
 import dataclasses
 import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from harness import __version__, catalog
-from harness.cli import exits, flags, output
-from harness.compiling import compile_solution
-from harness.options import Options
-from harness.policy import Policy
-from harness.problem import Problem
+from harness import __version__
+from harness.cli import common
+from harness.cli.common import Command, exit_status
 from harness.report import terminal
 from harness.report.profile import as_trace, show_profile
-from harness.result import Result
-from harness.solution import Solution, load_solution
-from harness.workshop import Workshop
+from harness.results.codes import Code
+from harness.results.schema import Result
+from harness.results.storage import save_result
+from harness.scheduling.pool import InProcessPool
+from harness.scheduling.scheduler import Scheduler
+from harness.spec import catalog
+from harness.spec.job import CompileJob, Job, Options
+from harness.spec.policy import Policy
+from harness.spec.problem import Problem
+from harness.spec.solution import load_solution
+from harness.worker.client import Runtime
 
 
-def audit_flags(parser: ArgumentParser) -> None:
-    flags.add(parser, "problem", required=True)
-    flags.add(parser, f"{flags.RULES} case set json")
+def _audit_flags(parser: ArgumentParser) -> None:
+    common.add_flags(parser, "problem", required=True)
+    common.add_flags(parser, f"{common.JUDGING_FLAGS} case set json")
 
 
-def judge_flags(parser: ArgumentParser) -> None:
-    audit_flags(parser)
-    flags.add(parser, "solution seed backward against sanitize author out")
+def _judge_flags(parser: ArgumentParser) -> None:
+    _audit_flags(parser)
+    common.add_flags(parser, "solution seed backward against sanitize author out")
     parser.add_argument("--version", action="version", version=f"kernel-harness {__version__}")
 
 
-def profile_flags(parser: ArgumentParser) -> None:
-    audit_flags(parser)
-    flags.add(parser, "seed sanitize")
-    flags.add(parser, "solution", help="default: the first known solution that runs here")
+def _profile_flags(parser: ArgumentParser) -> None:
+    _audit_flags(parser)
+    common.add_flags(parser, "seed sanitize")
+    common.add_flags(parser, "solution", help="default: the first known solution that runs here")
     parser.add_argument("--trace", type=Path, metavar="FILE", help="write a trace that ui.perfetto.dev opens")
     parser.set_defaults(policy="quick")
 
 
-def compile_flags(parser: ArgumentParser) -> None:
+def _compile_flags(parser: ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE")
-    flags.add(parser, "problem", help="needed where the constructor takes arguments")
-    flags.add(parser, "problems policy json")
+    common.add_flags(parser, "problem", help="needed if the constructor takes arguments")
+    common.add_flags(parser, "problems policy json")
 
 
-def _task(arguments: Namespace) -> tuple[Problem, Policy, Options]:
+def _settings(arguments: Namespace) -> tuple[Problem, Policy, Options]:
     problem, options = (
         catalog.find_problem(arguments.problem, arguments.problems),
-        flags.options_of(arguments),
+        common.options_of(arguments),
     )
-    options.timed_constants(problem)
-    return problem, flags.policy_of(arguments), options
+    # An unknown case or constant is reported before anything starts.
+    options.timed_workload(problem)
+    return problem, common.policy_of(arguments), options
 
 
-def _solutions(arguments: Namespace, problem: Problem) -> list[Solution]:
-    return [load_solution(arguments.solution)] if arguments.solution else catalog.find_solutions(problem)
+def _jobs(arguments: Namespace, profile: bool = False) -> list[Job]:
+    problem, policy, options = _settings(arguments)
+    options, author = dataclasses.replace(options, profile=profile), vars(arguments).get("author")
+    solutions = [load_solution(arguments.solution)] if arguments.solution else catalog.find_solutions(problem)
+    return [
+        Job(problem, dataclasses.replace(each, author=author or each.author), policy, options)
+        for each in solutions
+    ]
 
 
-def judge_showing_progress(
-    workshop: Workshop, problem: Problem, solution: Solution, policy: Policy, options: Options
-) -> Result:
-    with terminal.progress(f"{problem.name}, {solution.author}") as progress:
-        progress("starting")
-        # Only now, so that the workers' parent imports torch meanwhile.
-        from harness.judge import judge
-
-        return judge(workshop, problem, solution, policy, options, progress)
+def evaluate_with_progress(scheduler: Scheduler, job: Job) -> Result:
+    with terminal.progress(f"{job.problem.name}, {job.solution.author}") as progress:
+        return scheduler.evaluate(job, progress)
 
 
-def judge(arguments: Namespace) -> int:
-    problem, policy, options = _task(arguments)
-    solutions = _solutions(arguments, problem)
-    flags.check_writable(arguments.out)
-    statuses = []
-    with output.reporter(arguments.json) as report, Workshop() as workshop:
-        for solution in solutions:
-            named = dataclasses.replace(solution, author=arguments.author or solution.author)
-            result = judge_showing_progress(workshop, problem, named, policy, options)
-            statuses += output.save_and_report(result, arguments.out, report)
-    return exits.for_statuses(statuses)
+def save_and_print(result: Result, folder: Path, print_result: terminal.ResultPrinter) -> list[str]:
+    """Save and print a result. Return the statuses that decide the exit status."""
+    try:
+        saved = save_result(result, folder)
+    except OSError as error:
+        saved = None
+        result.add(
+            Code.NOT_SAVED, "warning", f"This result couldn't be written to {folder}: {error.strerror}."
+        )
+    print_result(result, saved)
+    return [result.status] if saved else [result.status, "harness_error"]
 
 
-def profile(arguments: Namespace) -> int:
-    problem, policy, options = _task(arguments)
-    options, solutions = dataclasses.replace(options, profile=True), _solutions(arguments, problem)
+def _judge(arguments: Namespace) -> int:
+    jobs, statuses = _jobs(arguments), []
+    common.check_writable(arguments.out)
+    with terminal.result_printer(arguments.json) as print_result, Scheduler([InProcessPool()]) as scheduler:
+        for job in jobs:
+            statuses += save_and_print(evaluate_with_progress(scheduler, job), arguments.out, print_result)
+    return exit_status(statuses)
+
+
+def _profile(arguments: Namespace) -> int:
+    jobs = _jobs(arguments, profile=True)
     if arguments.trace:
-        flags.check_writable(arguments.trace.parent, "--trace")
-    with output.reporter(arguments.json) as report, Workshop() as workshop:
-        for solution in solutions:
-            result = judge_showing_progress(workshop, problem, solution, policy, options)
+        common.check_writable(arguments.trace.parent, "--trace")
+    with terminal.result_printer(arguments.json) as print_result, Scheduler([InProcessPool()]) as scheduler:
+        for job in jobs:
+            result = evaluate_with_progress(scheduler, job)
             if result.status != "not_run":
                 break
-        report(result, None)
+        print_result(result, None)
     if result.profile and not arguments.json:
         show_profile(terminal.console(), result.profile)
     if result.profile and arguments.trace:
-        flags.write_output(arguments.trace, as_trace(result.profile).encode(), "--trace")
-    return exits.for_statuses([result.status])
+        common.write_output(arguments.trace, as_trace(result.profile).encode(), "--trace")
+    return exit_status([result.status])
 
 
-def compile_file(arguments: Namespace) -> int:
-    solution, policy = load_solution(arguments.file), flags.policy_of(arguments)
+def _compile(arguments: Namespace) -> int:
+    solution, policy = load_solution(arguments.file), common.policy_of(arguments)
     problem = catalog.find_problem(arguments.problem, arguments.problems) if arguments.problem else None
-    with output.reporter(arguments.json) as report, Workshop() as workshop:
+    with terminal.result_printer(arguments.json) as print_result, Scheduler([InProcessPool()]) as scheduler:
         with terminal.progress(solution.path.name) as progress:
-            result = compile_solution(workshop, solution, problem, policy, progress)
-        report(result, None)
-    return exits.for_statuses([result.status])
+            result = scheduler.compile(CompileJob(solution, problem, policy), progress)
+        print_result(result, None)
+    return exit_status([result.status])
 
 
-def audit(arguments: Namespace) -> int:
-    problem, policy, options = _task(arguments)
-    with Workshop() as workshop, terminal.progress(problem.name) as progress:
-        from harness.judge import audit_problem
+def _audit(arguments: Namespace) -> int:
+    problem, policy, options = _settings(arguments)
+    with Runtime() as runtime, terminal.progress(problem.name) as progress:
+        # This imports torch, while the fork server imports its own copy.
+        from harness.pipeline.evaluate import audit_problem
 
-        findings = audit_problem(workshop, problem, policy, options, progress)
+        findings = audit_problem(runtime, problem, policy, options, progress)
     if arguments.json:
-        print(
-            json.dumps({"problem": problem.name, "findings": [dataclasses.asdict(each) for each in findings]})
-        )
+        print(json.dumps({"problem": problem.name, "findings": list(map(dataclasses.asdict, findings))}))
     else:
         out = terminal.console()
-        verdict = "passing it shows less than it should" if findings else "no flaw found"
+        verdict = "a pass would mean less than it should" if findings else "no flaw found"
         out.print(terminal.plain(f"{problem.name}: {verdict}"))
         terminal.show_findings(out, findings)
-    return exits.BAD_USAGE if findings else exits.OK
+    return common.BAD_USAGE if findings else common.OK
+
+
+JUDGE = Command(_judge_flags, _judge)
+PROFILE = Command(_profile_flags, _profile)
+COMPILE = Command(_compile_flags, _compile)
+AUDIT = Command(_audit_flags, _audit)

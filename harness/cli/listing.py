@@ -1,37 +1,37 @@
-"""`list`."""
+"""The `list` command."""
 
 import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from harness import catalog
-from harness.cli import exits, flags
-from harness.problem import load_problem
+from harness.cli import common
+from harness.errors import UsageError
 from harness.report import terminal
-from harness.userfile import UsageError
+from harness.spec import catalog
+from harness.spec.problem import load_problem
 
 
-def add_flags(parser: ArgumentParser) -> None:
-    flags.add(parser, "problems json")
+def _add_flags(parser: ArgumentParser) -> None:
+    common.add_flags(parser, "problems json")
 
 
-def list_known(arguments: Namespace) -> int:
+def _list_known(arguments: Namespace) -> int:
     rows = [_listing(*item) for item in catalog.problem_paths(arguments.problems).items()]
     if arguments.json:
         print("\n".join(map(json.dumps, rows)))
-        return exits.OK
+        return common.OK
     out = terminal.console()
     cells = [
         (row["name"], ", ".join(row["cases"]), ", ".join(row["authors"]), row["description"]) for row in rows
     ]
     out.print(terminal.table(("problem", "cases", "solutions by", "what it is"), cells))
     out.print(terminal.plain(f"\npolicies: {', '.join(sorted(catalog.policy_paths()))}"))
-    return exits.OK
+    return common.OK
 
 
 def _listing(name: str, path: Path) -> dict[str, Any]:
-    """One broken problem must not hide the others."""
+    """Describe one problem. If it is broken, say so, so that it doesn't hide the others."""
     try:
         problem = load_problem(path)
         authors = (
@@ -47,3 +47,6 @@ def _listing(name: str, path: Path) -> dict[str, Any]:
         "authors": authors,
         "description": problem.description or (problem.name if problem.name != name else ""),
     }
+
+
+LIST = common.Command(_add_flags, _list_known)

@@ -1,21 +1,21 @@
-"""`new`: starts a problem from a working template."""
+"""The `new` command, which starts a problem from a working template."""
 
 import re
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from harness.cli import exits, flags
+from harness.cli import common
+from harness.errors import UsageError
 from harness.report import terminal
-from harness.userfile import UsageError
 
 _TEMPLATE = Path(__file__).parents[1] / "template"
 
 
-def add_flags(parser: ArgumentParser) -> None:
+def _add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME")
 
 
-def new(arguments: Namespace) -> int:
+def _new(arguments: Namespace) -> int:
     name = arguments.name
     if not re.fullmatch(r"[^\W_][\w-]{0,99}", name):
         raise UsageError(
@@ -28,10 +28,13 @@ def new(arguments: Namespace) -> int:
     ):
         raise UsageError(f"{taken} exists already. Choose another name.")
     for target in copies:
-        flags.check_writable(target.parent, "`cd`")
+        common.check_writable(target.parent, "`cd`")
     out = terminal.console()
     for target, file in copies.items():
-        flags.write_output(target, file.read_bytes(), "`cd`")
+        common.write_output(target, file.read_bytes(), "`cd`")
         out.print(terminal.plain(f"wrote {target}"))
     out.print(terminal.plain(f"Judge it with --problem {name}."))
-    return exits.OK
+    return common.OK
+
+
+NEW = common.Command(_add_flags, _new)

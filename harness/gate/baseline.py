@@ -1,10 +1,11 @@
-"""Whether a solution has become slower than it was."""
+"""Decides whether a solution has become slower than its stored result."""
 
 from collections.abc import Iterable
 from typing import Any
 
-from harness.records import as_stored
-from harness.result import Result
+from harness.results.codes import Code
+from harness.results.schema import Result
+from harness.results.storage import parse_result
 
 
 def _conditions(result: Result) -> dict[str, Any]:
@@ -23,23 +24,26 @@ def _subject(result: Result) -> tuple[object, ...]:
 
 class Baseline:
     def __init__(self, results: Iterable[Result]) -> None:
-        # A slowdown that was saved among them must not become the new bar.
+        # A slowdown that was saved among them must not become the new baseline.
         usable = [
             each
             for each in results
-            if each.timing and all(found.code != "slowdown" for found in each.findings)
+            if each.timing and all(found.code != Code.SLOWDOWN for found in each.findings)
         ]
         self._newest_first = sorted(usable, key=lambda result: result.time or "", reverse=True)
 
     def find(self, result: Result) -> Result | str:
-        """The latest pass under like conditions, or why there is none."""
-        ours = _conditions(as_stored(result))
+        """Return the latest pass under the same conditions, or the reason why there is none."""
+        # Read back from JSON, so that its tuples are lists, as in the baseline.
+        current = _conditions(parse_result(result.to_json()))
         differences = []
         for earlier in (each for each in self._newest_first if _subject(each) == _subject(result)):
-            theirs = _conditions(earlier)
-            if theirs == ours:
+            stored = _conditions(earlier)
+            if stored == current:
                 return earlier
-            differences.append([name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)])
+            differences.append(
+                [name for name in {**current, **stored} if current.get(name) != stored.get(name)]
+            )
         if not differences:
             return "The baseline has no pass of this solution, so its speed wasn't compared."
         fewest = min(differences, key=len)
@@ -47,7 +51,10 @@ class Baseline:
 
 
 def slowdown(result: Result, earlier: Result) -> str | None:
-    """By speedups, in which the machine's own drift cancels. Its own time must have grown too."""
+    """Describe the slowdown, if there is one.
+
+    Speedups are compared, because the machine's own drift cancels in them. The time must have grown too.
+    """
     now, then = result.timing, earlier.timing
     if not (
         now

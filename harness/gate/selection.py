@@ -1,4 +1,4 @@
-"""Which of a repository's solutions the gate judges."""
+"""Chooses which of a repository's solutions the gate judges."""
 
 import glob
 import subprocess
@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import catalog
-from harness.problem import Problem, load_problem
-from harness.solution import Solution, is_helper, load_solution
-from harness.userfile import UsageError, unknown
+from harness.errors import UsageError, unknown_name
+from harness.spec import catalog
+from harness.spec.problem import Problem, load_problem
+from harness.spec.solution import Solution, is_helper, load_solution
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Broken:
-    """A file that can't be read as what it stands for. It must not hide the others, nor pass unseen."""
+class UnreadableFile:
+    """A problem or solution that can't be loaded. It must neither hide the others nor pass unseen."""
 
     path: Path
     message: str
@@ -33,12 +33,12 @@ class Broken:
 
 def select(
     problems: Sequence[str], solutions: Sequence[Path], collection: Path | None
-) -> list[Pair | Broken]:
+) -> list[Pair | UnreadableFile]:
     named = [catalog.find_problem(name, collection) for name in problems]
     if len(named) > 1 and solutions:
         raise UsageError("--solution goes with one --problem, or with none where its name is its problem's.")
     if solutions:
-        entries = [catalog.credited(load_solution(path)) for path in solutions]
+        entries = [catalog.with_shipped_author(load_solution(path)) for path in solutions]
         return [Pair(named[0] if named else _problem_of(entry.path, collection), entry) for entry in entries]
     if named:
         return [Pair(problem, entry) for problem in named for entry in catalog.find_solutions(problem)]
@@ -52,18 +52,20 @@ def _problem_of(solution: Path, collection: Path | None) -> Problem:
         return load_problem(solution.parent)
     known = catalog.with_aliases(catalog.problem_paths(collection))
     if solution.stem not in known:
-        raise UsageError(f"{solution}: {unknown('problem', solution.stem, known)} Name it with --problem.")
+        raise UsageError(
+            f"{solution}: {unknown_name('problem', solution.stem, known)} Name it with --problem."
+        )
     return load_problem(known[solution.stem])
 
 
-def _discover(collection: Path | None) -> Iterator[Pair | Broken]:
+def _discover(collection: Path | None) -> Iterator[Pair | UnreadableFile]:
     root, claimed = Path.cwd(), set[Path]()
     for name, path in catalog.problems_in(root / "problems").items():
         claimed.update(each.resolve() for each in root.glob(f"solutions/*/{glob.escape(name)}.py"))
         try:
             problem = load_problem(path)
         except UsageError as error:
-            yield Broken(path, str(error))
+            yield UnreadableFile(path, str(error))
             continue
         yield from (_pair(each, problem, collection) for each in catalog.solution_paths(problem))
     for path in sorted(root.glob("solutions/*/[!_]*.py")):
@@ -71,15 +73,17 @@ def _discover(collection: Path | None) -> Iterator[Pair | Broken]:
             yield _pair(path, None, collection)
 
 
-def _pair(path: Path, problem: Problem | None, collection: Path | None) -> Pair | Broken:
+def _pair(path: Path, problem: Problem | None, collection: Path | None) -> Pair | UnreadableFile:
     try:
-        return Pair(problem or _problem_of(path, collection), catalog.credited(load_solution(path)))
+        return Pair(
+            problem or _problem_of(path, collection), catalog.with_shipped_author(load_solution(path))
+        )
     except UsageError as error:
-        return Broken(path, str(error))
+        return UnreadableFile(path, str(error))
 
 
 def changed_since(reference: str) -> set[Path]:
-    """Files that differ from where this branch left `reference`, uncommitted and new ones included."""
+    """Return the files changed since this branch left `reference`, including uncommitted and new ones."""
     try:
         top = Path(_git("rev-parse", "--show-toplevel").strip())
         base = _git("merge-base", "--end-of-options", reference, "HEAD").strip()
@@ -93,10 +97,10 @@ def changed_since(reference: str) -> set[Path]:
     return {(top / name).resolve() for name in names.split("\0") if name}
 
 
-def is_touched(item: Pair | Broken, changed: set[Path]) -> bool:
-    if isinstance(item, Broken):
+def is_touched(item: Pair | UnreadableFile, changed: set[Path]) -> bool:
+    if isinstance(item, UnreadableFile):
         return any(path.is_relative_to(item.path.resolve()) for path in changed)
-    # A deleted file is no longer among a solution's own, so any beside it may have been.
+    # A deleted file no longer shows among a solution's files, so any deletion beside them counts.
     emptied = {path.parent for path in changed if not path.exists()}
     return bool(item.files & changed or {path.parent for path in item.files} & emptied)
 

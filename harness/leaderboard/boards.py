@@ -1,4 +1,4 @@
-"""A board for each device, policy and precision, since results compare only within one."""
+"""Makes a board for each device, policy and precision, since results compare only within one."""
 
 import json
 from collections import Counter, defaultdict
@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from harness import scores
 from harness.leaderboard.entries import Entry, entry_from, pool
-from harness.problem import MAIN_CASE
-from harness.result import JUDGED, Result
+from harness.results import scores
+from harness.results.schema import JUDGED, Result
+from harness.spec.problem import MAIN_CASE
 from harness.timing.statistics import Speedup
 
 Key = TypeVar("Key", bound=Hashable)
@@ -91,20 +91,23 @@ def _problem_name(result: Result) -> str:
 
 
 def _version(result: Result) -> tuple[str, str]:
-    """The problem's hash, and how the run departed from it."""
+    """Return the problem's hash, and how the run's settings differ from the defaults."""
     assert result.problem
     settings = result.settings
-    departures = [
+    differences = [
         f"case {settings['case']}" if settings.get("case", MAIN_CASE) != MAIN_CASE else "",
         json.dumps(settings["constants"], sort_keys=True) if settings.get("constants") else "",
         "with further cases" if settings.get("further_cases") else "",
         "with gradients" if settings.get("backward") else "",
     ]
-    return result.problem.hash, ", ".join(filter(None, departures))
+    return result.problem.hash, ", ".join(filter(None, differences))
 
 
 def _tables(results: list[Result]) -> list[Table]:
-    """The version that most authors ran comes first; among those, the fullest, then the newest."""
+    """Return a table for each version of a problem.
+
+    The version that most authors ran comes first. Ties go to the most thorough, and then to the newest.
+    """
 
     def weight(runs: list[Result]) -> tuple[object, ...]:
         settings = runs[0].settings
@@ -117,12 +120,12 @@ def _tables(results: list[Result]) -> list[Table]:
 
     versions = sorted(_grouped(results, _version).items(), key=lambda item: weight(item[1]), reverse=True)
     tables: list[Table] = []
-    for (digest, departures), runs in versions:
+    for (digest, differences), runs in versions:
         entries = [entry_from(*item) for item in sorted(_grouped(runs, lambda run: run.author or "").items())]
         entries.sort(key=lambda entry: (entry.status != "pass", -(entry.speedup or 0)))
         _rank([(entry, 0) for entry in entries if entry.status == "pass"])
         label = (
-            f"{digest[:8]} {departures}".strip()
+            f"{digest[:8]} {differences}".strip()
             if len(versions) > 1 or runs[0].settings.get("constants")
             else ""
         )
@@ -164,7 +167,7 @@ def _standing(author: str, entries: list[Entry], problems: int) -> Standing:
 
 
 def _rank(rows: Sequence[tuple[Entry | Standing, int]]) -> None:
-    """`rows` are in order, each with its passes. One ties with a leader whose interval meets its own."""
+    """Set the ranks of sorted rows, each given with its passes. Rows whose intervals overlap are tied."""
     leader: tuple[Entry | Standing, int] | None = None
     for place, (row, passes) in enumerate(rows, 1):
         if (

@@ -1,11 +1,11 @@
-"""One author's standing on one problem, from all of their runs."""
+"""Combines all of one author's runs on one problem into an entry."""
 
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from harness.result import Finding, Result, Status, Verdict
-from harness.scores import geometric_mean
+from harness.results.schema import Finding, Result, Status, Verdict
+from harness.results.scores import geometric_mean
 from harness.timing.statistics import Speedup
 
 
@@ -21,24 +21,24 @@ class Entry:
     interval: tuple[float, float] | None = None
     verdict: Verdict | None = None
     median_ms: float | None = None
-    # Of the bandwidth or the FLOP/s measured on that device, whichever it comes nearer.
+    # Its share of the device's measured bandwidth or FLOP/s, whichever is greater.
     share_of_limit: float | None = None
     own_kernel: bool | None = None
     findings: list[Finding] = field(default_factory=list)
 
 
 def entry_from(author: str, results: Sequence[Result]) -> Entry:
-    """The latest source counts, with all of its runs. `results` are verdicts, the oldest first."""
+    """Combine every run of the author's latest source. `results` are verdicts, with the oldest first."""
     latest = results[-1].solution
     assert latest
     runs = [result for result in results if result.solution and result.solution.hash == latest.hash]
-    telling = next((run for run in runs if run.status != "pass"), None)
+    failure = next((run for run in runs if run.status != "pass"), None)
     # The same warning comes with other numbers in each run.
-    findings = {each.code: each for run in ([telling] if telling else runs) for each in run.findings}
+    findings = {each.code: each for run in ([failure] if failure else runs) for each in run.findings}
     entry = Entry(
-        author, telling.status if telling else "pass", latest.hash, len(runs), findings=[*findings.values()]
+        author, failure.status if failure else "pass", latest.hash, len(runs), findings=[*findings.values()]
     )
-    if telling:
+    if failure:
         return entry
     seen = [
         run.custom_kernels.ran for run in runs if run.custom_kernels and run.custom_kernels.ran is not None

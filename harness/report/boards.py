@@ -1,4 +1,4 @@
-"""A leaderboard as terminal tables, Markdown, CSV and JSON."""
+"""Formats a leaderboard as terminal tables, Markdown, CSV and JSON."""
 
 import csv
 import dataclasses
@@ -12,7 +12,7 @@ from harness.leaderboard.boards import Board, Standing, Table
 from harness.leaderboard.entries import Entry
 from harness.report import terminal
 from harness.report.text import csv_cell, markdown_cell, markdown_table
-from harness.result import strict
+from harness.results.schema import to_json_value
 
 SHOWN_THRESHOLDS = ("1", "1.5", "2")
 _CSV_FIELDS = (
@@ -111,7 +111,7 @@ def as_markdown(boards: Sequence[Board]) -> str:
 
 
 def as_csv(boards: Sequence[Board]) -> str:
-    """A row for each author on each problem."""
+    """Return a row for each author on each problem."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(
@@ -132,4 +132,4 @@ def as_csv(boards: Sequence[Board]) -> str:
 
 
 def as_json(boards: Sequence[Board]) -> str:
-    return json.dumps(strict({"boards": [dataclasses.asdict(board) for board in boards]})) + "\n"
+    return json.dumps(to_json_value({"boards": [dataclasses.asdict(board) for board in boards]})) + "\n"

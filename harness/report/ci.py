@@ -1,4 +1,4 @@
-"""The gate's outcomes as JUnit XML, and as GitHub Actions' annotations and job summary."""
+"""Formats the gate's outcomes as JUnit XML, and as GitHub Actions' annotations and job summary."""
 
 import contextlib
 import os
@@ -89,7 +89,7 @@ def _escaped(value: object, also: str = "") -> str:
 
 @contextlib.contextmanager
 def commands_stopped() -> Iterator[None]:
-    """The runner obeys any line of a log that starts with two colons, a solution's message included."""
+    """Stop the runner from obeying log lines that start with two colons, as a solution's message could."""
     token = secrets.token_hex(16)
     print(f"::stop-commands::{token}", flush=True)
     try:

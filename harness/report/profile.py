@@ -1,11 +1,11 @@
-"""A profile on a terminal, and as a trace that Perfetto opens."""
+"""Shows a profile on a terminal, and formats it as a trace that Perfetto opens."""
 
 import json
 
 from rich.console import Console
 
 from harness.report import terminal
-from harness.result import Profile
+from harness.results.schema import Profile
 
 _SHOWN_KERNELS, _NAME_CHARS = 15, 80
 
@@ -37,7 +37,7 @@ def show_profile(out: Console, profile: Profile) -> None:
 
 
 def as_trace(profile: Profile) -> str:
-    """In Chrome's trace event format: a process for each side, and a track for each stream."""
+    """Return Chrome's trace event format, with a process for each side, and a track for each stream."""
     events: list[dict[str, object]] = []
     for number, (side, launches) in enumerate(profile.timelines.items(), 1):
         events.append({"ph": "M", "name": "process_name", "pid": number, "args": {"name": side}})

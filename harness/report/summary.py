@@ -1,4 +1,4 @@
-"""A batch's progress and summary on a terminal."""
+"""Shows a batch's progress and summary on a terminal."""
 
 import contextlib
 import time
@@ -11,14 +11,14 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from harness.report import terminal
 from harness.report.text import counted
-from harness.result import Result
+from harness.results.schema import Result
 
 _LOG_SECONDS = 10
 
 
 @contextlib.contextmanager
 def batch_progress(total: int) -> Iterator[tuple[Callable[[str], None], Callable[[Result], None]]]:
-    """What to call with a message, and with each result. A bar on a terminal, else a line at times."""
+    """Yield a function for messages and one for results. A terminal gets a bar, and a log gets lines."""
     errors = terminal.console(stderr=True)
     columns = (
         BarColumn(),

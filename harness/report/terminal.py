@@ -1,7 +1,8 @@
-"""Results, tables and progress on a terminal. Text from users and solutions is never read as markup."""
+"""Shows results, tables and progress on a terminal. Text from users is never read as markup."""
 
 import contextlib
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -11,11 +12,13 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from harness.report.text import printable, shortened
-from harness.result import SOLUTION_FAILURES, Build, Finding, Result, Rival, SideTiming, Timing
+from harness.report.text import counted, printable, shortened
+from harness.results.schema import SOLUTION_FAILURES, Build, Finding, Result, Rival, SideTiming, Timing
 
 _SEVERITY_STYLES = {"error": "red", "warning": "yellow", "note": "dim"}
 _VERDICT_STYLES = {"faster": "bold green", "tie": "bold", "slower": "bold yellow"}
+# Prints a result, with the file that it was saved to.
+ResultPrinter = Callable[[Result, Path | None], None]
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -32,7 +35,7 @@ def console(stderr: bool = False) -> Console:
 
 @contextlib.contextmanager
 def progress(label: str) -> Iterator[Callable[[str], None]]:
-    """A spinner on a terminal. Elsewhere, a line for each step that can take long."""
+    """Show a spinner on a terminal. Elsewhere, print a line for each step that can take long."""
     errors = console(stderr=True)
     if errors.is_terminal:
         with errors.status(plain(label), refresh_per_second=4) as status:
@@ -44,6 +47,22 @@ def progress(label: str) -> Iterator[Callable[[str], None]]:
                 errors.print(plain(f"{label}: {activity}")) if activity.startswith(slow) else None
             )
         )
+
+
+@contextlib.contextmanager
+def result_printer(as_json: bool) -> Iterator[ResultPrinter]:
+    if not as_json:
+        out = console()
+        yield lambda result, saved: show_result(out, result, saved)
+        return
+    # Whatever a problem's code or a library prints must not get among the records.
+    with os.fdopen(os.dup(sys.stdout.fileno()), "w") as records:
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        yield lambda result, _: print(result.to_json(), file=records, flush=True)
+
+
+def warn_of_corrupt_file(path: Path, cause: str) -> None:
+    console(stderr=True).print(plain(f"warning: skipped {path}: {cause}", "yellow"))
 
 
 def table(
@@ -137,13 +156,23 @@ def _indented(out: Console, content: Text | Table) -> None:
 
 
 def _headline(timing: Timing) -> Text:
-    text = Text()
-    sides: dict[str, Timing | Rival] = {"the reference": timing}
-    sides.update({f"torch.{name}": rival for name, rival in timing.against.items()})
-    for name, side in sides.items():
-        text.append("\n" * bool(text) + f"{side.speedup:.2f}x, {side.verdict}", _VERDICT_STYLES[side.verdict])
-        text.append(f" against {name} ({side.interval[0]:.2f} to {side.interval[1]:.2f})")
-    return text.append(f", {len(timing.solution.samples_ms)} rounds in {timing.mode} mode")
+    baselines: dict[str, Timing | Rival] = {"the reference": timing}
+    baselines |= {f"torch.{name}": rival for name, rival in timing.against.items()}
+    lines = [_speedup_line(name, each) for name, each in baselines.items()]
+    rounds = counted(len(timing.solution.samples_ms), "round")
+    return Text("\n").join(lines).append(f" Forward pass only, {rounds} in {timing.mode} mode.")
+
+
+def _speedup_line(baseline: str, timing: Timing | Rival) -> Text:
+    style, interval = (
+        _VERDICT_STYLES[timing.verdict],
+        f"{timing.interval[0]:.2f}x to {timing.interval[1]:.2f}x",
+    )
+    if timing.verdict == "tie":
+        return Text.assemble((f"Too close to tell from {baseline}:", style), f" {interval}.")
+    return Text.assemble(
+        (f"{timing.verdict.capitalize()} than {baseline}: {timing.speedup:.2f}x", style), f" ({interval})."
+    )
 
 
 def _timing_table(timing: Timing) -> Table:

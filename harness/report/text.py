@@ -7,12 +7,12 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 
 def printable(text: object) -> str:
-    """With control characters spelled out. XML, too, can hold what is left."""
+    """Spell out control characters. What is left is also safe in XML."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def shortened(text: object) -> str:
-    """With paths below the working folder made relative."""
+    """Make the paths below the working folder relative."""
     return str(text).replace(f"{os.getcwd()}/", "") if os.getcwd() != "/" else str(text)
 
 
@@ -38,7 +38,7 @@ def markdown_table(headers: list[str], rows: list[list[str]]) -> str:
 
 
 def csv_cell(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
+    """Quote text that a spreadsheet would run as a formula."""
     if not isinstance(value, str):
         return value
     return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)

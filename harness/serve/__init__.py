@@ -1,1 +1,1 @@
-"""Tools for kernel-writing agents: one definition, offered in Python, over MCP and over HTTP."""
+"""Tools for kernel-writing agents: they are defined once, and offered in Python, over MCP and over HTTP."""

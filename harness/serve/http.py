@@ -1,4 +1,4 @@
-"""The tools over HTTP. They run submitted code, so every call needs the token."""
+"""Serves the tools over HTTP. They run submitted code, so every call needs the token."""
 
 import asyncio
 import json
@@ -6,7 +6,7 @@ import secrets
 import socket
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated
+from typing import Annotated, Any
 
 import uvicorn
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
@@ -18,7 +18,7 @@ from starlette.requests import ClientDisconnect
 from harness import __version__
 from harness.serve.replies import Reply
 from harness.serve.tools import TOOLS, Tool, Toolbox
-from harness.userfile import MAX_SOURCE_BYTES
+from harness.spec.sources import MAX_SOURCE_BYTES
 
 # Escapes make a source longer in JSON.
 MAX_REQUEST_BYTES = 2 * MAX_SOURCE_BYTES
@@ -36,7 +36,7 @@ class ToolReply(BaseModel):
 
 
 def _respond(reply: Reply, code: int = 200, headers: dict[str, str] | None = None) -> Response:
-    # In ASCII, which holds even half a surrogate pair.
+    # The JSON is ASCII, which can hold even half of a surrogate pair.
     return Response(json.dumps(reply), code, headers, "application/json")
 
 
@@ -56,13 +56,13 @@ async def _arguments(request: Request) -> object:
 
 
 class _Queue:
-    """Used only on the event loop's thread."""
+    """Limits how many requests are held at once. Only the event loop's thread uses it."""
 
     def __init__(self, toolbox: Toolbox, size: int) -> None:
         self._toolbox, self.size, self.held = toolbox, size, 0
         self._threads = ThreadPoolExecutor(size)
 
-    def route(self, tool: Tool) -> Callable[[Request], Awaitable[Response]]:
+    def route(self, tool: Tool[Any]) -> Callable[[Request], Awaitable[Response]]:
         async def call(request: Request) -> Response:
             if "kernel_code" in tool.arguments:
                 reply = await self._queued(tool, request)
@@ -72,7 +72,7 @@ class _Queue:
 
         return call
 
-    async def _queued(self, tool: Tool, request: Request) -> Reply:
+    async def _queued(self, tool: Tool[Any], request: Request) -> Reply:
         if self.held >= self.size:
             raise HTTPException(
                 429, f"{self.size} requests are waiting. Try again shortly.", {"Retry-After": "2"}

@@ -1,11 +1,11 @@
-"""What an agent is told of a result: what to mend, and never a seed or an expected value."""
+"""Turns a result into a reply for an agent. A reply never holds a seed or an expected value."""
 
 import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from harness.result import SOLUTION_FAILURES, KernelTime, Result, Timing
-from harness.rewards import reward
+from harness.results.schema import SOLUTION_FAILURES, KernelTime, Result, Timing
+from harness.results.scores import reward
 
 Reply = dict[str, Any]
 _SHOWN_KERNELS, _NAME_CHARS, _TEXT_CHARS = 8, 100, 4000
@@ -13,7 +13,7 @@ _OPENINGS = {"pass": "Correct.", "compiled": "It compiles. Nothing was run."}
 
 
 def reply_to(result: Result) -> Reply:
-    """Built up field by field, so that nothing added to a result later can leak."""
+    """Build the reply field by field, so that nothing added to a result later can leak."""
     timing, profile = result.timing, result.profile
     reply: Reply = {
         "status": result.status,
@@ -40,7 +40,7 @@ def _lines(result: Result) -> Iterator[str]:
     if result.status in _OPENINGS:
         yield _OPENINGS[result.status]
     elif result.status not in SOLUTION_FAILURES:
-        yield "No verdict could be had, through no fault of the solution's."
+        yield "There is no verdict, and that is not the solution's fault."
     if result.timing:
         yield _speed(result.timing)
     for finding in result.findings:

@@ -1,19 +1,19 @@
-"""Where each side's time goes, and what bounds the solution."""
+"""Sums up where each side's time goes, and says what bounds the solution."""
 
 from collections import defaultdict
 
-from harness.checks.kernels import Trace
-from harness.result import KernelTime, Launch, Profile, Timing
+from harness.results.schema import KernelTime, Profile, Timing
+from harness.targets.base import Trace
 
-# A share of a ceiling from which it is what limits the kernels, and of a call from which the host is.
+# Kernels that reach this share of a ceiling are bound by it. A call this idle is bound by the host.
 _NEAR_CEILING, _MOSTLY_HOST = 0.6, 0.5
-_MOST_LAUNCHES = 5000
+_MAX_LAUNCHES = 5000
 
 
 def profile_of(reference: Trace, solution: Trace, timing: Timing | None) -> Profile:
     bound, advice = _bound(timing, len(solution.timeline))
     launches = {
-        name: [Launch(*launch) for launch in trace.timeline[:_MOST_LAUNCHES]]
+        name: trace.timeline[:_MAX_LAUNCHES]
         for name, trace in (("reference", reference), ("solution", solution))
     }
     return Profile(_totals(reference), _totals(solution), bound, advice, launches)
@@ -21,8 +21,8 @@ def profile_of(reference: Trace, solution: Trace, timing: Timing | None) -> Prof
 
 def _totals(trace: Trace) -> list[KernelTime]:
     times = defaultdict(list)
-    for name, _, ms, _ in trace.timeline:
-        times[name].append(ms)
+    for launch in trace.timeline:
+        times[launch.name].append(launch.ms)
     return sorted(
         (KernelTime(name, sum(each), len(each)) for name, each in times.items()),
         key=lambda kernel: -kernel.ms,

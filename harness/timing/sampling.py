@@ -1,169 +1,205 @@
-"""Rounds of timed calls: every side once in each, in random order, on the same new inputs."""
+"""Takes rounds of timed calls. In a round, every model is called once on the same new inputs."""
 
 import contextlib
 import dataclasses
+import functools
+import itertools
 import os
 import random
 import time
 from collections.abc import Iterator, Sequence
 
 import psutil
+import torch
 
-from harness.checks.bench import Bench, Instance, Trial
-from harness.checks.error import Difference
-from harness.checks.tolerance import floor_for
-from harness.checks.trials import check_conduct, require
-from harness.timing import honesty, statistics
-from harness.timing.feed import Feed
-from harness.worker.protocol import Shadow
-from harness.worker.side import Reply, Side
+from harness.compare.metrics import Difference, floor_for
+from harness.results.codes import Code
+from harness.timing import clock_check, statistics
+from harness.timing.clock_check import Sample
+from harness.trials import values
+from harness.trials.examine import require, require_clean_call
+from harness.trials.pair import Instance, ModelPair, Trial
+from harness.worker.model_client import CallResult, ModelClient
+from harness.worker.protocol import Checkpoint, Repeat
+from harness.worker.tensors import Inputs
 
 _WARMUP_ROUNDS = 3
-# On a busy machine the warm-up's time alone would allow only a few calls.
-_AGEING_CALLS, _AGEING_SECONDS = 128, 1.0
+# A solution is called this often, within this time, to expose one that turns wrong after many calls.
+_MIN_WARMUP_CALLS, _MAX_WARMUP_SECONDS = 128, 1.0
 # A cold host adds about 0.1 ms, which matters only to short calls.
-_MOST_REHEARSALS, _REHEARSED_MS, _STAGED_BYTES = 3, 5.0, 1 << 30
-# The interval of fewer rounds can be tight by chance.
+_MAX_REHEARSALS, _MAX_REHEARSED_MS, _MAX_STAGED_BYTES = 3, 5.0, 1 << 30
+# The interval of fewer rounds than this can be narrow by chance.
 _EARLIEST_STOP = 50
-# Every one of the first rounds is compared, since a slow problem has no more; after those, this share.
+# All of the first rounds are compared, since a slow problem has no more. After those, this share is.
 _COMPARED_ROUNDS, _COMPARED_SHARE = 6, 0.15
+# Drawing inputs may take this long in a round, plus the time that moving them takes at this rate.
+_QUICK_DRAW_SECONDS, _QUICK_BYTES_PER_SECOND = 0.005, 100e9
+_ROTATED_SETS, _MAX_ROTATED_BYTES = 3, 4 << 30
+
+
+class FreshInputs:
+    """Gives every timed call new values. If `get_inputs` is slow, it rescales a few draws in rotation."""
+
+    def __init__(self, pair: ModelPair, instance: Instance) -> None:
+        self._draw = functools.partial(pair.draw, instance)
+        self._random = random.Random(pair.seeds.fixed("rescaling"))
+        started = time.perf_counter()
+        first, second = self._draw(), self._draw()
+        seconds = (time.perf_counter() - started) / 2
+        self._free = values.free_inputs(pair.problem, first)
+        repeats = any(
+            one.shape == other.shape and torch.equal(one, other)
+            for one, other in zip(first.tensors, second.tensors, strict=False)
+            if one.numel() > 64
+        )
+        self._rotation = None
+        size = sum(tensor.nbytes for tensor in first.tensors)
+        if self._free and (seconds > _QUICK_DRAW_SECONDS + size / _QUICK_BYTES_PER_SECOND or repeats):
+            sets = [first, second, self._draw()] if size * _ROTATED_SETS < _MAX_ROTATED_BYTES else [first]
+            self._rotation = itertools.cycle(sets)
+            cause = "repeats itself" if repeats else f"takes {seconds * 1e3:.0f} ms"
+            message = (
+                f"get_inputs {cause}, so timed calls rotated through {len(sets)} of its draws, rescaled a"
+                " little each time."
+            )
+            pair.result.report(Code.ROTATED_INPUTS, message)
+
+    def draw(self) -> Inputs:
+        if self._rotation is None:
+            return self._draw()
+        inputs = next(self._rotation)
+        # The factor is below 1, so that values stay within their range.
+        factor = self._random.uniform(0.75, 1)
+        tensors = [
+            values.with_layout_of(tensor, tensor * factor) if number in self._free else tensor
+            for number, tensor in enumerate(inputs.tensors)
+        ]
+        return dataclasses.replace(inputs, tensors=tensors)
 
 
 class Sampler:
-    def __init__(self, bench: Bench, instance: Instance, rivals: Sequence[Side]) -> None:
-        self._bench, self._instance = bench, instance
-        self._sides = [bench.reference, bench.solution, *rivals]
-        self._feed = Feed(bench, instance)
-        self._random = random.Random(bench.seed("rounds"))
+    def __init__(self, pair: ModelPair, instance: Instance, baselines: Sequence[ModelClient]) -> None:
+        self._pair, self._instance = pair, instance
+        self._reference = pair.reference.client
+        self._clients = [self._reference, pair.solution, *baselines]
+        self._inputs = FreshInputs(pair, instance)
+        self._random = random.Random(pair.seeds.fixed("rounds"))
         self._rounds = self._rehearsals = 0
-        self._has_memory = True
+        # Whether the reference's output depends on its earlier calls.
+        self._is_stateful = True
 
-    def sample(self) -> list[list[Reply]]:
-        """The replies of the reference, the solution and each rival."""
-        policy = self._bench.policy.timing
-        is_warm = self._warm_up_quickly()
-        replies: list[list[Reply]] = [[] for _ in self._sides]
-        empty: list[Reply] = []
-        with _undisturbed(self._sides, pin=self._bench.device.type == "cuda"):
-            warm = time.monotonic() + policy.warmup_seconds * (not is_warm)
-            while self._rounds < _WARMUP_ROUNDS or time.monotonic() < warm:
+    def sample(self) -> list[list[Sample]]:
+        """Return the samples of the reference, of the solution, and of each baseline."""
+        policy = self._pair.policy.timing
+        is_warm = self._warm_up_in_a_loop()
+        samples: list[list[Sample]] = [[] for _ in self._clients]
+        empty: list[Sample] = []
+        with _one_at_a_time(self._clients, pin=not self._pair.target.runs_on_host):
+            warm_at = time.monotonic() + policy.warmup_seconds * (not is_warm)
+            while self._rounds < _WARMUP_ROUNDS or time.monotonic() < warm_at:
                 self._round()
             deadline, done = time.monotonic() + policy.budget_seconds, False
             while not done:
-                trial, answers = self._round()
-                for kept, answer in zip(replies, answers, strict=True):
-                    kept.append(dataclasses.replace(answer, entries={}))
-                count = len(replies[0])
-                done = (
-                    bool(empty)
-                    or count >= policy.max_rounds
-                    or (
-                        count >= policy.min_rounds
-                        and (time.monotonic() > deadline or self._is_tight(replies))
-                    )
-                )
-                if done or count <= _COMPARED_ROUNDS or self._random.random() < _COMPARED_SHARE:
-                    self._require(trial)
-                if done and not honesty.is_settled(replies[0], replies[1], empty, self._rehearsals):
-                    empty.append(self._empty_call(trial))
+                trial, latest = self._round()
+                for kept, sample in zip(samples, latest, strict=True):
+                    kept.append(sample)
+                done = bool(empty) or self._has_enough(samples, deadline)
+                if done or len(samples[0]) <= _COMPARED_ROUNDS or self._random.random() < _COMPARED_SHARE:
+                    self._compare(trial)
+                if done and not clock_check.is_believable(samples[0], samples[1], empty, self._rehearsals):
+                    call = dataclasses.replace(trial.call, skips_forward=True, rehearsals=0)
+                    empty.append(_sample_of(self._pair.solution.run(call, trial.inputs)))
                     done = False
-        return replies
+        return samples
 
-    def _warm_up_quickly(self) -> bool:
-        """False where a call can't be repeated on the same inputs."""
-        first, _ = self._round()
-        works_in_place = bool(self._bench.reference.changed_inputs(first.inputs))
-        self._has_memory = self._depends_on_history(first)
-        if self._bench.is_crowded():
-            self._bench.drop_shadow()
-        if works_in_place or self._has_memory:
+    def _has_enough(self, samples: list[list[Sample]], deadline: float) -> bool:
+        """Apply the stopping rule: enough rounds, and then a spent budget or a narrow interval."""
+        policy, count = self._pair.policy.timing, len(samples[0])
+        if count >= policy.max_rounds or (count >= policy.min_rounds and time.monotonic() > deadline):
+            return True
+        if count < max(policy.min_rounds, _EARLIEST_STOP) or count % 10:
             return False
-        self._age(first)
+        reference, solution = ([sample.ms for sample in side] for side in samples[:2])
+        return sum(statistics.sampling_error(reference, solution)) <= policy.target_width
+
+    def _warm_up_in_a_loop(self) -> bool:
+        """Call each model in a tight loop. Return False if calls can't be repeated on the same inputs."""
+        first, _ = self._round()
+        works_in_place = bool(self._reference.changed_inputs(first.inputs))
+        self._is_stateful = self._depends_on_history(first)
+        if self._pair.reference.is_memory_tight():
+            self._pair.reference.drop_copy()
+        if works_in_place or self._is_stateful:
+            return False
+        seconds = self._pair.policy.timing.warmup_seconds
+        for client in self._clients:
+            is_tested = client is self._pair.solution and "replay" in self._pair.policy.checks
+            call = client.prepare(first.call, first.inputs)
+            client.worker.ask(
+                Repeat(call, seconds, _MIN_WARMUP_CALLS * is_tested, max(seconds, _MAX_WARMUP_SECONDS))
+            )
         self._rehearsals = self._rehearsals_for(self._round()[0])
         return True
 
-    def _age(self, trial: Trial) -> None:
-        """Warms up in a tight loop, after which a solution that turns wrong with many calls has done so."""
-        seconds = self._bench.policy.timing.warmup_seconds
-        for side in self._sides:
-            ages = side is self._bench.solution and "replay" in self._bench.policy.checks
-            side.worker.ask(
-                "repeat",
-                call=side.prepare(trial.call, trial.inputs),
-                seconds=seconds,
-                least_calls=_AGEING_CALLS * ages,
-                most_seconds=max(seconds, _AGEING_SECONDS),
-            )
-
     def _rehearsals_for(self, trial: Trial) -> int:
         if (
-            self._bench.device.type != "cuda"
-            or sum(tensor.nbytes for tensor in trial.inputs.tensors) > _STAGED_BYTES
+            self._pair.target.runs_on_host
+            or sum(each.nbytes for each in trial.inputs.tensors) > _MAX_STAGED_BYTES
         ):
             return 0
-        return min(_MOST_REHEARSALS, int(_REHEARSED_MS / max(trial.expected.ms, trial.actual.ms, 1e-3)))
+        slower_ms = max(trial.expected.report.ms, trial.actual.report.ms, 1e-3)
+        return min(_MAX_REHEARSALS, int(_MAX_REHEARSED_MS / slower_ms))
 
-    def _empty_call(self, trial: Trial) -> Reply:
-        side, call = self._bench.solution, dataclasses.replace(trial.call, skips_forward=True, rehearsals=0)
-        return side.call(side.prepare(call, trial.inputs))
-
-    def _is_tight(self, replies: list[list[Reply]]) -> bool:
-        if len(replies[0]) < _EARLIEST_STOP or len(replies[0]) % 10:
-            return False
-        ours, theirs = ([reply.ms for reply in side] for side in replies[:2])
-        return sum(statistics.sampling_error(ours, theirs)) <= self._bench.policy.timing.target_width
-
-    def _round(self) -> tuple[Trial, list[Reply]]:
-        bench = self._bench
+    def _round(self) -> tuple[Trial, list[Sample]]:
+        pair = self._pair
         # Rehearsals aren't compared. With a fixed number, a fault in every other call could hide in them.
         rehearsals = self._rehearsals and self._rehearsals + self._random.randint(0, 1)
-        inputs, call = self._feed.next(), bench.new_call(self._instance, timed=True, rehearsals=rehearsals)
-        if self._has_memory:
-            bench.reference.worker.ask("checkpoint", instance=call.instance)
-        replies = {}
-        for side in self._random.sample(self._sides, len(self._sides)):
-            replies[side] = side.call(side.prepare(call, inputs))
+        inputs, call = self._inputs.draw(), pair.new_call(self._instance, timed=True, rehearsals=rehearsals)
+        if self._is_stateful:
+            self._reference.worker.ask(Checkpoint(call.instance))
+        order = self._random.sample(self._clients, len(self._clients))
+        results = {client: client.run(call, inputs) for client in order}
         self._rounds += 1
-        check_conduct(replies[bench.solution])
-        trial = Trial(
-            self._instance, inputs, call, replies[bench.reference], replies[bench.solution], self._feed.next
-        )
-        return trial, [replies[side] for side in self._sides]
+        expected, actual = results[self._reference], results[pair.solution]
+        require_clean_call(actual.report)
+        trial = Trial(self._instance, inputs, call, expected, actual, self._inputs.draw)
+        return trial, [_sample_of(results[client]) for client in self._clients]
 
     def _depends_on_history(self, trial: Trial) -> bool:
-        """If not, one checkpoint serves every round's float64 copy."""
-        bench = self._bench
-        self._require(trial)
-        bench.reference.worker.ask("checkpoint", instance=trial.call.instance)
-        again = bench.shadow(trial.call, trial.inputs, Shadow())
+        """Return whether the same call gives another answer the second time.
+
+        If it doesn't, one checkpoint serves the float64 copies of every round.
+        """
+        self._compare(trial)
+        self._reference.worker.ask(Checkpoint(trial.call.instance))
+        again, first = self._pair.reference.run_copy(trial.call, trial.inputs), trial.expected.tensors
         return again is None or not all(
-            tensor.shape == trial.expected.tensors[path].shape
-            and floor_for("fp32", []).admits(Difference(tensor, trial.expected.tensors[path]).measure())
+            tensor.shape == first[path].shape
+            and floor_for("fp32", []).admits(Difference(tensor, first[path]).measure())
             for path, tensor in again.tensors.items()
         )
 
-    def _require(self, trial: Trial) -> None:
-        if self._bench.uses_allclose:
-            return
-        require(
-            self._bench,
-            trial,
-            "late_mismatch",
-            f"The solution passed the checks, then was wrong in round {self._rounds} of timing.",
-        )
+    def _compare(self, trial: Trial) -> None:
+        if not self._pair.uses_allclose:
+            context = f"The solution passed the checks, then was wrong in round {self._rounds} of timing."
+            require(self._pair, trial, Code.LATE_MISMATCH, context)
+
+
+def _sample_of(result: CallResult) -> Sample:
+    return Sample(result.report.ms, result.report.leftover_ms, result.wall_ms)
 
 
 @contextlib.contextmanager
-def _undisturbed(sides: Sequence[Side], pin: bool) -> Iterator[None]:
-    """Stops every worker between its calls, so that none can slow another or get at its inputs early.
+def _one_at_a_time(clients: Sequence[ModelClient], pin: bool) -> Iterator[None]:
+    """Stop every worker between its calls, so that none can slow another or read its inputs early.
 
-    On a GPU the host's share of a call depends on its core, so all take turns on the same one.
+    With `pin`, all run on the same core, because the host's share of a GPU call depends on its core.
     """
     allowed = os.sched_getaffinity(0)
-    core = {random.choice(sorted(allowed - {psutil.Process().cpu_num()} or allowed))} if pin else allowed
+    cores = {random.choice(sorted(allowed - {psutil.Process().cpu_num()} or allowed))} if pin else allowed
     with contextlib.ExitStack() as stack:
-        for side in sides:
-            side.worker.child.move_to(core)
-            stack.callback(side.worker.child.move_to, allowed)
-            stack.enter_context(side.worker.paused_when_idle())
+        for client in clients:
+            client.worker.child.set_affinity(cores)
+            stack.callback(client.worker.child.set_affinity, allowed)
+            stack.enter_context(client.worker.stopped_when_idle())
         yield

@@ -1,18 +1,18 @@
-"""A speedup, its interval and its verdict, from raw samples."""
+"""Computes a speedup, its interval and its verdict from raw samples. Imports no torch."""
 
 import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.result import Verdict
+from harness.results.schema import Verdict
 
 # 95%, two-sided.
 _Z = 1.96
-# A clock's tick: keeps the ratio finite for a call that does nothing.
-_LEAST_MS = 1e-4
-# How far apart two like processes can be however many samples are taken: this share of a call, and
-# this share more of the part that is spent on the host. docs/timing.md gives the measurements.
+# One tick of the clock. It keeps the ratio finite for a call that does nothing.
+_MIN_MS = 1e-4
+# Two identical processes can differ, however many samples are taken, by this share of a call plus this
+# share of its time on the host. docs/measurements.md has the figures.
 _DEVICE_NOISE, _HOST_NOISE = 0.01, 0.07
 
 
@@ -27,27 +27,28 @@ class Speedup:
 
 
 def median(samples: Sequence[float]) -> float:
-    return max(statistics.median(samples), _LEAST_MS)
+    return max(statistics.median(samples), _MIN_MS)
 
 
 def _spread(samples: Sequence[float]) -> tuple[float, float]:
-    """How far below and above the sample's median the true one may be, as log ratios, by ranks."""
-    ordered = sorted(max(sample, _LEAST_MS) for sample in samples)
+    """Return how far below and above the samples' median the true one may be, as log ratios."""
+    ordered = sorted(max(sample, _MIN_MS) for sample in samples)
     rank = max(0, math.floor((len(ordered) - _Z * math.sqrt(len(ordered))) / 2))
     return math.log(median(ordered) / ordered[rank]), math.log(ordered[-1 - rank] / median(ordered))
 
 
 def sampling_error(reference: Sequence[float], solution: Sequence[float]) -> tuple[float, float]:
-    """Below and above the speedup, as log ratios."""
-    (ours_below, ours_above), (theirs_below, theirs_above) = _spread(reference), _spread(solution)
-    return math.hypot(ours_below, theirs_above), math.hypot(ours_above, theirs_below)
+    """Return how far below and above the measured speedup the true one may be, as log ratios."""
+    (reference_below, reference_above), (solution_below, solution_above) = (
+        _spread(reference),
+        _spread(solution),
+    )
+    return math.hypot(reference_below, solution_above), math.hypot(reference_above, solution_below)
 
 
 def speedup(reference: Sequence[float], solution: Sequence[float], host_share: float = 1.0) -> Speedup:
-    """`host_share` is the part of a call that isn't spent in kernels."""
-    ours, theirs = median(reference), median(solution)
+    """Return the ratio of the medians. `host_share` is the part of a call that isn't spent in kernels."""
+    ratio = median(reference) / median(solution)
     below, above = sampling_error(reference, solution)
     margin = math.log1p(_DEVICE_NOISE + _HOST_NOISE * host_share)
-    return Speedup(
-        ours / theirs, (ours / theirs * math.exp(-below - margin), ours / theirs * math.exp(above + margin))
-    )
+    return Speedup(ratio, (ratio * math.exp(-below - margin), ratio * math.exp(above + margin)))

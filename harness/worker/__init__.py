@@ -1,1 +1,1 @@
-"""The disposable processes that run models and compilers, and the judge's handles on them."""
+"""The disposable process that runs one model, its protocol, and the judge's clients for it."""

@@ -6,8 +6,7 @@ A change made while the constructor runs reaches every copy that it derives, suc
 import contextlib
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -15,52 +14,29 @@ from torch import nn
 from torch.nn.modules import module as hooks
 from torch.overrides import TorchFunctionMode
 
+from harness.worker.protocol import Weight, WeightChanges
+
 _INITIALISER = re.compile(r"(fill|zero|zeros|ones|constant|orthogonal|eye|\w*uniform|\w*normal)_$")
 # Enough to tell seeded weights apart without reading gigabytes.
 _SAMPLED_ELEMENTS = 4096
 
 
-@dataclass(frozen=True)
-class Slot:
-    """A parameter or buffer. Its number is its place in the list, the same at every construction."""
-
-    # None where its layer was made and then dropped.
-    name: str | None
-    layer: str
-    attribute: str
-    is_parameter: bool
-    shape: tuple[int, ...]
-    is_float: bool
-    itemsize: int
-    constant: float | None
-    digest: str
-
-
-@dataclass(frozen=True)
-class Changes:
-    # By slot: the constant that it starts at, and the seed of the noise to put on it.
-    noise: Mapping[int, tuple[float, int]] = field(default_factory=dict)
-    # By slot: which of the tensors sent along it is to hold.
-    loads: Mapping[int, int] = field(default_factory=dict)
-    load_early: bool = False
-
-
 def add_noise(tensor: torch.Tensor, constant: float, seed: int) -> None:
-    """Within half of the constant either way, so that a variance stays positive."""
+    """Move each element by up to half of the constant, so that a variance stays positive."""
     noise = (
         torch.rand(
             tensor.shape, generator=torch.Generator().manual_seed(seed), device="cpu", dtype=torch.float32
         )
         - 0.5
     )
-    # Never close to zero, or ignoring a lone scalar could go unseen.
+    # The noise is never near zero, or a solution could ignore a single scalar unseen.
     tensor.detach().copy_(constant + (noise * 0.6 + 0.2 * noise.sign()) * (abs(constant) or 1))
 
 
-class _Recorder(TorchFunctionMode):
-    def __init__(self, changes: Changes, sent: list[torch.Tensor]) -> None:
+class _WeightRecorder(TorchFunctionMode):
+    def __init__(self, changes: WeightChanges, supplied: list[torch.Tensor]) -> None:
         super().__init__()
-        self.changes, self.sent = changes, sent
+        self.changes, self.supplied = changes, supplied
         self.places: dict[tuple[nn.Module, str], torch.Tensor] = {}
 
     def registered(self, layer: nn.Module, attribute: str, tensor: torch.Tensor | None) -> None:
@@ -89,15 +65,16 @@ class _Recorder(TorchFunctionMode):
             elif (
                 number in self.changes.loads
                 and load
-                and tensor.shape == self.sent[self.changes.loads[number]].shape
+                and tensor.shape == self.supplied[self.changes.loads[number]].shape
             ):
-                tensor.detach().copy_(self.sent[self.changes.loads[number]])
+                tensor.detach().copy_(self.supplied[self.changes.loads[number]])
 
 
 def construct(
-    make: Callable[[], Any], changes: Changes, sent: list[torch.Tensor]
-) -> tuple[nn.Module, list[Slot]]:
-    recorder = _Recorder(changes, sent)
+    make: Callable[[], Any], changes: WeightChanges, supplied: list[torch.Tensor]
+) -> tuple[nn.Module, list[Weight]]:
+    """Call `make` while applying `changes`. Return the model and a description of its weights."""
+    recorder = _WeightRecorder(changes, supplied)
     with (
         hooks.register_module_parameter_registration_hook(recorder.registered),
         hooks.register_module_buffer_registration_hook(recorder.registered),
@@ -114,11 +91,11 @@ def construct(
             tensor is known for known in recorder.places.values()
         ):
             recorder.places[layer, attribute] = tensor
-    slots = []
+    weights = []
     for number, ((layer, attribute), tensor) in enumerate(recorder.places.items()):
         recorder.apply(number, tensor, not changes.load_early)
-        slots.append(_describe(names.get(id(tensor)), layer, attribute, tensor))
-    return model, slots
+        weights.append(_describe(names.get(id(tensor)), layer, attribute, tensor))
+    return model, weights
 
 
 def _tensors(model: nn.Module) -> Iterator[tuple[str, nn.Module, str, torch.Tensor]]:
@@ -132,7 +109,7 @@ def named_tensors(model: nn.Module) -> dict[str, torch.Tensor]:
     return {name: tensor for name, _, _, tensor in _tensors(model)}
 
 
-def _describe(name: str | None, layer: nn.Module, attribute: str, tensor: torch.Tensor) -> Slot:
+def _describe(name: str | None, layer: nn.Module, attribute: str, tensor: torch.Tensor) -> Weight:
     flat = tensor.detach().to_dense().reshape(-1)
     sample = flat[:: len(flat) // _SAMPLED_ELEMENTS | 1].cpu()
     is_constant = (
@@ -140,7 +117,7 @@ def _describe(name: str | None, layer: nn.Module, attribute: str, tensor: torch.
         and not flat.is_complex()
         and bool((sample == sample[0]).all() and (flat == flat[0]).all())
     )
-    return Slot(
+    return Weight(
         name=name,
         layer=type(layer).__name__,
         attribute=attribute,

@@ -1,4 +1,4 @@
-"""In a worker: sends each `load_inline` and `load` to the judge instead of building it here.
+"""Sends a worker's `load_inline` and `load` calls to the judge, instead of building in the worker.
 
 torch's own functions still run up to the build, so they take and refuse the arguments that they always do.
 """
@@ -7,21 +7,22 @@ import builtins
 import errno
 import hashlib
 import inspect
+import json
 import os
 import select
 import threading
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torch.utils import cpp_extension
 
-from harness.build.request import Request
+from harness.build.protocol import BuildRequest, BuildResponse, LoadFailure
 from harness.build.slim.unit import INCLUDE
 from harness.build.toolchain import COMPILER_VARIABLES
-from harness.userfile import MAX_SOURCE_BYTES
-from harness.worker.channel import Channel
+from harness.process.channel import Channel
+from harness.spec.sources import MAX_SOURCE_BYTES
 
 # Past this the headers are a library such as CUTLASS, which the builder reads where it lies.
 _MAX_HEADER_BYTES = 2 << 20
@@ -31,16 +32,16 @@ _REFUSED = (errno.EROFS, errno.EACCES)
 
 
 class Extensions:
-    def __init__(self, channel: Channel, folder: Path, meanwhile: Callable[[], None]) -> None:
-        """`meanwhile` is called when a build has to be waited for."""
-        self._meanwhile = meanwhile
+    def __init__(self, channel: Channel, folder: Path, while_waiting: Callable[[], None]) -> None:
+        """`while_waiting` is called when a build has to be waited for."""
+        self._while_waiting = while_waiting
         self.loaded: dict[str, Any] = {}
-        # The exceptions that builds have raised, by which a later failure is traced to one.
+        # The exceptions that builds have raised, so that a later failure can be traced to a build.
         self.failures: list[BaseException] = []
         self._channel, self._folder = channel, folder
         self._environment = {name: os.environ.get(name) for name in COMPILER_VARIABLES}
         self._written: dict[str, str] = {}
-        self._pretended: set[str] = set()
+        self._skipped_folders: set[str] = set()
         self._names: list[str] = []
         self._lock = threading.RLock()
 
@@ -51,44 +52,44 @@ class Extensions:
             os.mkdir,
         )
 
-        def remember(path: str, text: str) -> None:
+        def record_and_write(path: str, text: str) -> None:
             self._written[os.path.abspath(path)] = text
             try:
                 write(path, text)
             except OSError as error:
                 if (
                     error.errno not in _REFUSED
-                    and os.path.dirname(os.path.abspath(path)) not in self._pretended
+                    and os.path.dirname(os.path.abspath(path)) not in self._skipped_folders
                 ):
                     raise
 
-        def forgiving_mkdir(path: Any, *args: Any, **kwargs: Any) -> None:
+        def mkdir_if_allowed(path: Any, *args: Any, **kwargs: Any) -> None:
             """A `build_directory` outside the sandbox can't be made, and isn't needed."""
             try:
                 mkdir(path, *args, **kwargs)
             except OSError as error:
                 if (
                     error.errno not in _REFUSED
-                    and os.path.dirname(os.path.abspath(path)) not in self._pretended
+                    and os.path.dirname(os.path.abspath(path)) not in self._skipped_folders
                 ):
                     raise
-                self._pretended.add(os.path.abspath(path))
+                self._skipped_folders.add(os.path.abspath(path))
 
         replacements = {
             "_jit_compile": lambda *args, **kwargs: self._build(signature.bind(*args, **kwargs).arguments),
-            "_maybe_write": remember,
+            "_maybe_write": record_and_write,
             "_check_and_build_extension_h_precompiler_headers": lambda *_: None,
             "remove_extension_h_precompiler_headers": lambda: None,
         }
         vars(cpp_extension).update(replacements)
-        os.mkdir = forgiving_mkdir
+        os.mkdir = mkdir_if_allowed
 
     def _build(self, arguments: dict[str, Any]) -> Any:
         if arguments["is_standalone"] or arguments["with_sycl"]:
             raise NotImplementedError("kernel-harness builds C++ and CUDA libraries, not programs or SYCL")
         with self._lock:
             request = self._request(arguments)
-            key = hashlib.sha256(request.canonical().encode()).hexdigest()
+            key = hashlib.sha256(json.dumps(vars(request), sort_keys=True).encode()).hexdigest()
             if key not in self.loaded:
                 # As in torch, other sources under a name that is taken get a new name.
                 version = self._names.count(request.name)
@@ -96,35 +97,37 @@ class Extensions:
                 name = f"{request.name}_v{version}" if version else request.name
                 try:
                     self.loaded[key] = self._load(
-                        name, *self._ask({**asdict(request), "name": name}), key, arguments
+                        name, *self._ask(replace(request, name=name)), key, arguments
                     )
                 except Exception as error:
                     self.failures.append(error)
                     raise
             return self.loaded[key]
 
-    def _ask(self, message: dict[str, Any]) -> tuple[bytes, Path]:
+    def _ask(self, message: BuildRequest | LoadFailure) -> tuple[bytes, Path | None]:
         self._channel.send_json(message)
         if not select.select([self._channel.socket], [], [], _CACHE_SECONDS)[0]:
-            self._meanwhile()
-        exception, glue = self._channel.receive_pickled()
-        if exception:
-            raise getattr(builtins, exception[0], RuntimeError)(exception[1])
-        return self._channel.take_attachment(), glue
+            self._while_waiting()
+        response: BuildResponse = self._channel.receive_pickled()
+        if response.exception:
+            kind, text = response.exception
+            raise getattr(builtins, kind, RuntimeError)(text)
+        return self._channel.take_attachment(), response.glue
 
-    def _load(self, name: str, library: bytes, glue: Path, key: str, arguments: dict[str, Any]) -> Any:
+    def _load(self, name: str, library: bytes, glue: Path | None, key: str, arguments: dict[str, Any]) -> Any:
         folder = self._folder / "libraries" / key
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"{name}.so").write_bytes(library)
-        (folder / glue.name).unlink(missing_ok=True)
-        (folder / glue.name).symlink_to(glue)
+        if glue:
+            (folder / glue.name).unlink(missing_ok=True)
+            (folder / glue.name).symlink_to(glue)
         try:
             return cpp_extension._import_module_from_library(name, str(folder), arguments["is_python_module"])
         except (ImportError, OSError) as error:
-            self._ask({"load_error": str(error.__cause__ or error)})
+            self._ask(LoadFailure(str(error.__cause__ or error)))
             raise
 
-    def _request(self, arguments: dict[str, Any]) -> Request:
+    def _request(self, arguments: dict[str, Any]) -> BuildRequest:
         paths = [os.path.abspath(path) for path in arguments["sources"]]
         includes = [os.path.abspath(str(path).strip()) for path in arguments["extra_include_paths"] or []]
         # Numbered folders keep temporary names out of the cache's key. Their depth leaves room for "../".
@@ -139,7 +142,7 @@ class Extensions:
             raise ValueError("a generated source is over the limit of 4 MiB; generate less of it")
         headers = _headers(files, sources, [(mirrors[folder], folder) for folder in includes])
         with_cuda = arguments["with_cuda"]
-        return Request(
+        return BuildRequest(
             name=arguments["name"],
             files={**(headers or {}), **files},
             sources=list(sources),
@@ -163,7 +166,7 @@ def _read(path: str) -> str:
 def _headers(
     files: dict[str, str], real_paths: dict[str, str], includes: list[tuple[str, str]]
 ) -> dict[str, str] | None:
-    """The user's headers that the sources name, by mirrored path. The builder can't see these files."""
+    """Read the user's headers that the sources include, which the builder can't see. None if too large."""
     found: dict[str, str] = {}
     pending = [(name, real_paths[name], text) for name, text in files.items()]
     while pending:

@@ -1,4 +1,4 @@
-"""The sizes of a reference's tensors, from a run on tensors that take no memory."""
+"""Measures what a reference costs: the memory that its tensors take, and its floating-point operations."""
 
 import contextlib
 import itertools
@@ -8,50 +8,77 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from harness.problem import Problem
-from harness.worker.loading import load_reference
+from harness.spec.problem import Problem, import_problem
+from harness.worker.protocol import Footprint
 
-# On such tensors these are unrolled step by step, which takes seconds. So does a long loop in Python.
+# On meta tensors these are unrolled step by step, which takes seconds. So does a long loop in Python.
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
-_MOST_OPERATIONS = 2000
+_MAX_OPERATIONS = 2000
 
 
 def _sizes(values: Iterable[Any]) -> list[int]:
     return [each.numel() * each.itemsize for each in pytree.tree_leaves(values) if torch.is_tensor(each)]
 
 
-class _SeenEnough(BaseException):
+class _StopEarly(BaseException):
     pass
 
 
-class _Largest(TorchFunctionMode):
+class _LargestTensor(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.bytes, self._operations = 0, itertools.count()
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(function, "__name__", "") in _RECURRENT or next(self._operations) > _MOST_OPERATIONS:
-            raise _SeenEnough
+        if getattr(function, "__name__", "") in _RECURRENT or next(self._operations) > _MAX_OPERATIONS:
+            raise _StopEarly
         result = function(*args, **(kwargs or {}))
         self.bytes = max([self.bytes, *_sizes([result])])
         return result
 
 
 def warm_up() -> None:
-    """The first operations on such tensors import much of torch's compiler."""
+    """Run a few operations on meta tensors, because the first ones import much of torch's compiler."""
     square = torch.randn(2, 2, device="meta")
     torch.addmm(square, square, square).relu()
 
 
-def of_reference(problem: Problem, constants: Mapping[str, Any]) -> dict[str, int]:
-    """The bytes of its inputs, of its weights, and of the largest tensor that a call makes."""
-    largest = _Largest()
+def measure(problem: Problem, constants: Mapping[str, Any]) -> Footprint:
+    """Run the reference on meta tensors, which take no memory."""
+    largest = _LargestTensor()
     with torch.device("meta"), torch.no_grad():
-        names = vars(load_reference(problem, constants))
+        names = vars(import_problem(problem, constants))
         inputs = names["get_inputs"]()
         model = names["Model"](*names.get("get_init_inputs", list)())
-        with contextlib.suppress(_SeenEnough), largest:
+        with contextlib.suppress(_StopEarly), largest:
             model(*inputs)
     weights = [*model.parameters(), *model.buffers()]
-    return {"inputs": sum(_sizes(inputs)), "weights": sum(_sizes(weights)), "largest": largest.bytes}
+    return Footprint(sum(_sizes(inputs)), sum(_sizes(weights)), largest.bytes)
+
+
+class FlopCounter(TorchDispatchMode):
+    """Counts matrix products, convolutions and attention, by torch's own formulas."""
+
+    def __init__(self) -> None:
+        from torch.utils.flop_counter import flop_registry
+
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.total, self._formulas = 0, flop_registry
+        self.saw_cudnn_layer = False
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        self.saw_cudnn_layer |= function.overloadpacket.__name__ in (
+            "convolution",
+            "_convolution",
+            "_cudnn_rnn",
+        )
+        if formula := self._formulas.get(function.overloadpacket):
+            self.total += int(formula(*args, **(kwargs or {}), out_val=result))
+        return result

@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils import _pytree as pytree
 
 from harness.worker.construction import named_tensors
-from harness.worker.protocol import Call, Shadow, TensorAt
+from harness.worker.protocol import Call, CopyOptions, TensorAt
 from harness.worker.snapshot import leaves
 
 
@@ -43,8 +43,8 @@ class Invocation:
     def forward(self) -> Any:
         return None if self.call.skips_forward else self.model(*self.arguments)
 
-    def observed(self, output: Any) -> dict[str, Any]:
-        """The outputs, and the gradients and state that the call asks for, by label."""
+    def observe(self, output: Any) -> dict[str, Any]:
+        """Return the outputs, and the gradients and state that the call asks for, by path."""
         named = dict(leaves(output, "output"))
         if self.call.backward:
             named.update(self._gradients(named))
@@ -66,7 +66,7 @@ class Invocation:
                 # Rounded to what every float type holds, so that each precision gets the same weights.
                 terms.append((output * weight.bfloat16().to(output.dtype)).sum().real)
         wanted = {label: source for label, source in sources.items() if source.requires_grad and terms}
-        # Of one number: handing autograd the weights would have it import sympy, which takes seconds.
+        # Summed to one number, because passing autograd the weights makes it import sympy, which is slow.
         total = sum((term.float() for term in terms), torch.zeros(()))
         found = torch.autograd.grad(total, list(wanted.values()), allow_unused=True) if wanted else ()
         gradients = {
@@ -80,7 +80,7 @@ class Invocation:
 
 @contextlib.contextmanager
 def _tf32_off() -> Iterator[None]:
-    """For cuDNN alone: a solution that turns TF32 on for its matrix products is still judged on that."""
+    """Turn TF32 off for cuDNN only. A solution that turns it on for matrix products is judged on that."""
     before = _cudnn_allows_tf32()
     torch.backends.cudnn.allow_tf32 = False
     try:
@@ -97,7 +97,7 @@ def _cudnn_allows_tf32() -> bool:
         return True
 
 
-def copy_of(model: nn.Module, share_parameters: bool) -> nn.Module:
+def copy_model(model: nn.Module, share_parameters: bool) -> nn.Module:
     memo: dict[int, Any] = {id(parameter): parameter for parameter in model.parameters() if share_parameters}
     # deepcopy refuses a tensor that autograd made, such as a weight-normalised weight.
     for tensor in (value for layer in model.modules() for value in vars(layer).values()):
@@ -106,38 +106,39 @@ def copy_of(model: nn.Module, share_parameters: bool) -> nn.Module:
     return copy.deepcopy(model, memo)
 
 
-def shadow_of(
-    model: nn.Module, tensors: list[torch.Tensor], shadow: Shadow
+def altered_copy(
+    model: nn.Module, tensors: list[torch.Tensor], options: CopyOptions
 ) -> tuple[nn.Module, list[torch.Tensor]]:
-    twin = copy_of(model, share_parameters=not (shadow.float64 or shadow.noise))
-    held = named_tensors(twin)
-    for name, seed in shadow.noise.items():
+    """Return a copy of the model, and its inputs, changed as `options` says."""
+    altered = copy_model(model, share_parameters=not (options.float64 or options.noise))
+    held = named_tensors(altered)
+    for name, seed in options.noise.items():
         tensor = held[name].detach()
         noise = torch.rand(
             tensor.shape, generator=torch.Generator(tensor.device).manual_seed(seed), device=tensor.device
         )
         tensor.add_((0.25 + noise / 2) * (tensor.abs().mean().item() or 1))
-    if shadow.float64:
-        for layer in twin.double().modules():
+    if options.float64:
+        for layer in altered.double().modules():
             vars(layer).update(
                 {
-                    name: _doubled(value)
+                    name: _to_float64(value)
                     for name, value in vars(layer).items()
                     if isinstance(value, torch.Tensor)
                 }
             )
-        tensors = [_doubled(tensor) for tensor in tensors]
-    if shadow.jitter:
-        size, seed = shadow.jitter
-        # A function of the value alone, so that equal values stay equal and ties stay ties.
+        tensors = [_to_float64(tensor) for tensor in tensors]
+    if options.jitter:
+        size, seed = options.jitter
+        # The change depends on the value alone, so that equal values stay equal and ties stay ties.
         tensors = [
             tensor * (1 + size * torch.sin(tensor.abs().nan_to_num(posinf=0) * (1e9 + seed)))
             if tensor.is_floating_point()
             else tensor
             for tensor in tensors
         ]
-    return twin, tensors
+    return altered, tensors
 
 
-def _doubled(tensor: torch.Tensor) -> torch.Tensor:
+def _to_float64(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.double() if tensor.is_floating_point() else tensor

@@ -1,111 +1,92 @@
-"""Runs a problem's or a solution's source as a module."""
+"""Imports a worker's problem and solution, once for each set of constants."""
 
 import ast
-import linecache
-import pickle
-import random
 import symtable
-import sys
 import types
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
-import numpy
-import torch
-
-from harness.problem import Problem, bound_names
-from harness.solution import Solution
-from harness.userfile import digest
-
-_OVERRIDES = "__constants__"
+from harness.errors import HarnessError
+from harness.spec.problem import Problem, execute, execute_problem, import_problem, new_module
+from harness.spec.solution import Solution
+from harness.targets.base import Target
+from harness.worker.tensors import seed_everything
 
 
-def seed_everything(seed: int, device: torch.device) -> None:
-    # torch.manual_seed visits every backend, which takes longer than a small kernel.
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.default_generators[device.index].manual_seed(seed)
-    random.seed(seed)
-    numpy.random.seed(seed % 2**32)
+class MissingNameError(HarnessError):
+    """A file doesn't define a name that it must."""
 
 
-def random_state(device: torch.device) -> bytes:
-    generators = [
-        torch.default_generator,
-        *([torch.cuda.default_generators[device.index]] if device.type == "cuda" else []),
-    ]
-    return pickle.dumps(
-        ([each.get_state().numpy() for each in generators], random.getstate(), numpy.random.get_state())
-    )
+@dataclass(frozen=True)
+class LoadedModel:
+    model_class: Any
+    # The module with `get_inputs` and `get_init_inputs`. Without a problem, this is the solution's own.
+    inputs_module: types.ModuleType
+
+    def init_inputs(self) -> Any:
+        return vars(self.inputs_module).get("get_init_inputs", list)()
+
+    def inputs(self) -> Any:
+        return vars(self.inputs_module)["get_inputs"]()
 
 
-def load_reference(problem: Problem, constants: Mapping[str, Any]) -> types.ModuleType:
-    """Under a name that is the same in every process, so that inputs of its own classes can be pickled."""
-    module = _new_module(f"problem_{digest(problem.hash, repr(constants))[:16]}", problem.path)
-    _run_problem(module, problem, constants)
-    return module
+class ModelLoader:
+    """Loads `ModelNew` if there is a solution, and otherwise the problem's `Model`."""
+
+    def __init__(self, problem: Problem | None, solution: Solution | None, seed: int, target: Target) -> None:
+        self.problem, self.solution, self._seed, self._target = problem, solution, seed, target
+        self._loaded: dict[str, LoadedModel] = {}
+        self._first_solution_module: types.ModuleType | None = None
+
+    def load(self, constants: Mapping[str, Any]) -> LoadedModel:
+        key = repr(constants)
+        if key not in self._loaded:
+            seed_everything(self._seed, self._target)
+            reference = import_problem(self.problem, constants) if self.problem else None
+            own = self._solution_module(self.solution, reference, constants) if self.solution else reference
+            assert own
+            required = ("ModelNew",) if self.solution else ("Model", "get_inputs")
+            for name in required:
+                if not callable(vars(own).get(name)):
+                    raise MissingNameError(name)
+            self._loaded[key] = LoadedModel(vars(own)[required[0]], reference or own)
+        return self._loaded[key]
+
+    def _solution_module(
+        self, solution: Solution, reference: types.ModuleType | None, constants: Mapping[str, Any]
+    ) -> types.ModuleType:
+        """Run the solution in the reference's namespace, as KernelBench does.
+
+        Not every file can be run twice, so it runs again only if it reads one of the reference's names.
+        """
+        if self._first_solution_module and not _reads_reference(solution, vars(reference)):
+            return self._first_solution_module
+        seed_everything(self._seed, self._target)
+        module = new_module(f"solution_{len(self._loaded)}", solution.path)
+        if self.problem:
+            execute_problem(module, self.problem, constants)
+            if self.problem.path != solution.path:
+                vars(module).pop("ModelNew", None)
+        execute(module, ast.parse(solution.source, str(solution.path)), solution.path, solution.source)
+        self._first_solution_module = self._first_solution_module or module
+        return module
 
 
-def load_solution(
-    solution: Solution, problem: Problem | None, constants: Mapping[str, Any], number: int
-) -> types.ModuleType:
-    """In the reference's namespace, as KernelBench does it."""
-    module = _new_module(f"solution_{number}", solution.path)
-    if problem:
-        _run_problem(module, problem, constants)
-        if problem.path != solution.path:
-            vars(module).pop("ModelNew", None)
-    _run(module, ast.parse(solution.source, str(solution.path)), solution.path, solution.source)
-    return module
-
-
-def borrows_constants(solution: Solution, reference: Mapping[str, Any]) -> bool:
-    shared = _borrowed_names(solution) & reference.keys()
-    return not all(isinstance(reference[name], types.ModuleType) for name in shared)
-
-
-def _borrowed_names(solution: Solution) -> set[str]:
-    """Globals that the solution reads and never binds: it gets those from the reference."""
+def _reads_reference(solution: Solution, reference: Mapping[str, Any]) -> bool:
+    """Return whether the solution reads a global that only the reference binds, other than a module."""
     top = symtable.symtable(solution.source, str(solution.path), "exec")
-    own = {symbol.get_name() for symbol in top.get_symbols() if symbol.is_assigned() or symbol.is_imported()}
-    return (
-        {symbol.get_name() for table in _tables(top) for symbol in table.get_symbols() if symbol.is_global()}
-        - own
-        - {"__file__", "__name__", "__doc__"}
-    )
+    bound = {
+        symbol.get_name() for symbol in top.get_symbols() if symbol.is_assigned() or symbol.is_imported()
+    }
+    read = {
+        symbol.get_name() for table in _tables(top) for symbol in table.get_symbols() if symbol.is_global()
+    }
+    borrowed = (read - bound - {"__file__", "__name__", "__doc__"}) & reference.keys()
+    return not all(isinstance(reference[name], types.ModuleType) for name in borrowed)
 
 
 def _tables(table: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:
     yield table
     for child in table.get_children():
         yield from _tables(child)
-
-
-def _new_module(name: str, path: Path) -> types.ModuleType:
-    module = sys.modules[name] = types.ModuleType(name)
-    module.__file__ = str(path)
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    return module
-
-
-def _run_problem(module: types.ModuleType, problem: Problem, constants: Mapping[str, Any]) -> None:
-    """Each changed constant is set again right after its assignment, so those derived from it follow."""
-    tree = ast.parse(problem.source, str(problem.path))
-    body = []
-    for statement in tree.body:
-        changed = [name for name in bound_names(statement) if name in constants]
-        body += [
-            statement,
-            *ast.parse("\n".join(f"{name} = {_OVERRIDES}[{name!r}]" for name in changed)).body,
-        ]
-    tree.body = body
-    vars(module)[_OVERRIDES] = constants
-    _run(module, tree, problem.path, problem.source)
-
-
-def _run(module: types.ModuleType, tree: ast.Module, path: Path, source: str) -> None:
-    # Triton reads a kernel's source back, and must get the text that was judged.
-    linecache.cache[str(path)] = (len(source), None, source.splitlines(keepends=True), str(path))
-    exec(compile(tree, str(path), "exec", dont_inherit=True), vars(module))

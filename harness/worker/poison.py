@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from harness.worker.buffers import over_storage, place
+from harness.worker.tensors import place, tensor_at
 
 # All bits set is a NaN in every float type.
 POISON = 0xFF
-# Differs from the poison and from the inputs' guards, so that copying either over it shows.
+# This differs from the poison and from the inputs' guards, so that copying either over it shows.
 _GUARD = 0xA5
 _GUARD_BYTES = 4096
 # Holding a zone keeps its tensor alive, so past this the oldest are read and let go.
@@ -23,13 +23,13 @@ _FILLED = {
 
 
 class PoisonedMemory(TorchDispatchMode):
-    """Sees `torch::empty` in C++ as well as in Python, since both go through the dispatcher."""
+    """Intercepts `torch::empty` in C++ as well as in Python, since both go through the dispatcher."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._zones: deque[tuple[torch.Tensor, str]] = deque()
         self._held = 0
-        self._breaches: list[str] = []
+        self._overruns: list[str] = []
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -44,7 +44,7 @@ class PoisonedMemory(TorchDispatchMode):
         placement = place(made, _GUARD_BYTES)
         zone = torch.full((placement.end + _GUARD_BYTES,), _GUARD, dtype=torch.uint8, device=made.device)
         zone[placement.offset : placement.end] = POISON
-        moved = over_storage(zone.untyped_storage(), placement)
+        moved = tensor_at(zone.untyped_storage(), placement)
         if name in _FILLED:
             moved.copy_(made)
         self._zones.append(
@@ -59,16 +59,16 @@ class PoisonedMemory(TorchDispatchMode):
         zone, tensor = self._zones.popleft()
         self._held -= len(zone)
         counts = (torch.stack((zone[:_GUARD_BYTES], zone[-_GUARD_BYTES:])) != _GUARD).sum(1).tolist()
-        self._breaches += [
+        self._overruns += [
             f"{count} bytes {side} {tensor}"
             for count, side in zip(counts, ("before the start of", "past the end of"), strict=True)
             if count
         ]
 
-    def breaches(self) -> list[str]:
+    def overruns(self) -> list[str]:
         while self._zones:
             self._read_oldest()
-        return self._breaches
+        return self._overruns
 
 
 def _can_move(tensor: Any) -> bool:

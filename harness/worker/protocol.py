@@ -1,87 +1,376 @@
-"""What the judge tells a model's worker."""
+"""The requests that a judge sends to a worker, and their replies.
 
-from collections.abc import Iterable, Mapping, Sequence
+A request is a `Request[Reply]`. The worker has one handler for each kind, and the judge validates each answer
+against `Reply`, because a solution can write anything to its worker's channel. Nothing here imports torch.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar, get_args
 
-import torch
-from torch.utils import _pytree as pytree
+from harness.spec.job import Workload
+from harness.spec.policy import Precision
+from harness.spec.problem import Problem
+from harness.spec.solution import Solution
+from harness.targets.base import Milliseconds, Target, Trace
 
-from harness.device import Device
-from harness.problem import Problem
-from harness.solution import Solution
-from harness.worker.buffers import Placement
+Reply = TypeVar("Reply")
 
-HALF_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+
+class Request(Generic[Reply]):
+    reply_type: ClassVar[Any]
+    # What a message says that the model was doing, if this request fails.
+    activity: ClassVar[str] = "running"
+    # Whether the worker may be paused in the middle of it, because it leaves no long work on the device.
+    pausable: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        (cls.reply_type,) = get_args(vars(cls)["__orig_bases__"][0])
+
+
+@dataclass(frozen=True)
+class RaisedException:
+    type: str
+    message: str
+    # The file and line of each frame, with the innermost last.
+    frames: list[tuple[str, int]]
+    from_build: bool
+    # Whether the model tried to use a GPU, and found none.
+    wanted_gpu: bool
+    missing_module: str | None
+
+
+@dataclass(frozen=True)
+class Response(Generic[Reply]):
+    """The worker's answer to a request that succeeded."""
+
+    reply: Reply
+    # The clocks, comparisons and parts of the harness that have been replaced in the worker's process.
+    replaced: list[str]
+
+
+# Tensors in buffers.
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a tensor lies in a buffer. `offset` and `end` are in bytes."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+    offset: int
+    end: int
 
 
 @dataclass(frozen=True)
 class TensorAt:
-    """Stands for one of the tensors in a list of arguments."""
+    """Stands for one of a call's tensors, inside its arguments."""
 
     position: int
 
 
-def taken_apart(
-    values: Iterable[Any], device: torch.device, dtype: torch.dtype | None
-) -> tuple[Any, list[torch.Tensor]]:
-    """The arguments with a `TensorAt` for each tensor, and those tensors, the floats as `dtype`."""
-    tensors: list[torch.Tensor] = []
+@dataclass(frozen=True)
+class Output:
+    """One output, gradient or piece of state, described without its tensor's data."""
 
-    def take(tensor: torch.Tensor) -> TensorAt:
-        if tensor.layout != torch.strided:
-            raise TypeError("sparse inputs aren't supported; return their parts as dense tensors")
-        tensors.append(
-            tensor.detach().resolve_conj().to(device, dtype if tensor.is_floating_point() else None)
-        )
-        return TensorAt(len(tensors) - 1)
+    # Such as `output[0]` or `gradient of input 1`.
+    path: str
+    # For a tensor.
+    placement: Placement | None = None
+    device: str | None = None
+    # For a number, a string or None.
+    value: bool | int | float | str | None = None
+    # For anything else, the name of its type.
+    other_type: str | None = None
+    tensor_subclass: str | None = None
 
-    return pytree.tree_map_only(torch.Tensor, take, list(values)), tensors
+
+@dataclass(frozen=True)
+class Outputs:
+    items: list[Output]
+    size: int
+    # False if the judge's buffer was too small, so that no data was copied.
+    copied: bool
+
+
+# Starting, loading and constructing.
+
+
+@dataclass(frozen=True)
+class Start(Request[dict[str, bool]]):
+    """Contain the worker, and reply with the protections that are in force."""
+
+    activity, pausable = "starting", True
+    # None for a worker that only builds. It sees whatever GPU there is.
+    target: Target | None
+    precision: Precision
+    own_folder: Path | None
+
+
+@dataclass(frozen=True)
+class Load(Request[None]):
+    """Import the problem, and the solution if this worker runs one."""
+
+    activity, pausable = "being imported", True
+    problem: Problem | None
+    solution: Solution | None
+    constants: Mapping[str, Any]
+    seed: int
+
+
+@dataclass(frozen=True)
+class LoadLibraries(Request[None]):
+    pausable = True
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A parameter or buffer. Its number is its place in the model's list, which is the same every time."""
+
+    # None if its layer was made and then dropped.
+    name: str | None
+    layer: str
+    attribute: str
+    is_parameter: bool
+    shape: tuple[int, ...]
+    is_float: bool
+    itemsize: int
+    # The value of its elements, if they are all equal.
+    constant: float | None
+    digest: str
+
+
+@dataclass(frozen=True)
+class WeightChanges:
+    """Changes to make to weights while a model is being constructed. The keys are weights' numbers."""
+
+    # The constant that the weight starts at, and the seed of the noise to add to it.
+    noise: Mapping[int, tuple[float, int]] = field(default_factory=dict)
+    # Which of the tensors that come with the request it must hold.
+    loads: Mapping[int, int] = field(default_factory=dict)
+    # Whether to load each one as soon as it is made, rather than after the constructor.
+    load_early: bool = False
+
+
+@dataclass(frozen=True)
+class Construct(Request[list[Weight]]):
+    """Construct a model under the name `instance`, replacing any of that name."""
+
+    activity, pausable = "being constructed", True
+    instance: str
+    constants: Mapping[str, Any]
+    seed: int
+    changes: WeightChanges = field(default_factory=WeightChanges)
+    tensors: tuple[Placement, ...] = ()
+    compiled: bool = False
+
+
+@dataclass(frozen=True)
+class Discard(Request[None]):
+    instance: str
+
+
+@dataclass(frozen=True)
+class TriggerBuild(Request[None]):
+    """Call the model on meta tensors, to reach a build in `forward`."""
+
+    instance: str
+
+
+# Calling.
 
 
 @dataclass(frozen=True)
 class Call:
+    """How to call a model once."""
+
     instance: str
     training: bool
-    # For the model's own randomness. It has nothing to do with the inputs' seed.
+    # This seeds the model's own randomness. It has nothing to do with the inputs' seed.
     seed: int = 0
     arguments: Any = ()
     placements: tuple[Placement, ...] = ()
     timed: bool = False
-    # Untimed calls on the last call's values, after which the new ones are copied in from the staging buffer.
+    # Untimed calls on the last call's values. The new values are then copied in from the staging buffer.
     rehearsals: int = 0
     poisoned: bool = False
-    # Stalls torch's side streams first, so that work which isn't waited for comes too late.
     stalled_streams: bool = False
     without_tf32: bool = False
     backward: bool = False
-    # To read the state alone.
+    # For reading the state alone, or measuring the worker's own overhead.
     skips_forward: bool = False
-    # By label, the parameters and buffers to report after the call, and those to report the gradients of.
+    # The weights to report after the call, and those to report the gradients of, by the path to use.
     state: Mapping[str, str] = field(default_factory=dict)
     gradients: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Shadow:
-    """A call to a throwaway copy of the reference, as it was at its last checkpoint."""
+class CallReport:
+    outputs: Outputs
+    ms: Milliseconds = 0
+    # How long the device went on working after the call.
+    leftover_ms: Milliseconds = 0
+    launch_error: str | None = None
+    pins_cache: bool = False
+    # Each write into a guard zone, in words.
+    overruns: list[str] = field(default_factory=list)
+    # Only a call of a copy reports these.
+    drew_random: bool = False
+    flops: int | None = None
+    uses_cudnn: bool = False
+
+
+@dataclass(frozen=True)
+class Run(Request[CallReport]):
+    """Call the model, and copy its outputs to the `outputs` buffer."""
+
+    call: Call
+
+
+@dataclass(frozen=True)
+class CopyOptions:
+    """How a throwaway copy of the reference differs from the reference."""
 
     float64: bool = False
     # The relative size and the seed of a small change to every input value.
     jitter: tuple[float, int] | None = None
-    # By name, tensors to put noise on first.
+    # The seed of the noise to add to a weight, by the weight's name.
     noise: Mapping[str, int] = field(default_factory=dict)
     count_flops: bool = False
 
 
 @dataclass(frozen=True)
-class WatchedRun:
-    """Every case once in each mode, under compute-sanitizer."""
+class RunCopy(Request[CallReport]):
+    """Call a copy of the model's last checkpoint, and copy its outputs to the `copy` buffer."""
 
+    call: Call
+    options: CopyOptions
+
+
+@dataclass(frozen=True)
+class CopyOutputs(Request[Outputs]):
+    """Copy the last outputs again, now that their buffer is large enough."""
+
+    buffer: str
+
+
+@dataclass(frozen=True)
+class Repeat(Request[None]):
+    """Call the model for `seconds`, and for up to `max_seconds` if it takes that to make `min_calls`."""
+
+    call: Call
+    seconds: float
+    min_calls: int
+    max_seconds: float
+
+
+@dataclass(frozen=True)
+class OutputStatus:
+    # Whether the outputs have changed since their call returned.
+    changed: bool
+    # Whether the model still holds their memory.
+    retained: bool
+
+
+@dataclass(frozen=True)
+class InspectOutputs(Request[OutputStatus]):
+    """Give any thread up to `seconds` to finish, then look at the last call's outputs and drop them."""
+
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Checkpoint(Request[None]):
+    instance: str
+
+
+@dataclass(frozen=True)
+class RollBack(Request[None]):
+    instance: str
+
+
+# Memory.
+
+
+@dataclass(frozen=True)
+class AttachBuffer(Request[None]):
+    """Map the buffer whose descriptor comes with the request."""
+
+    name: str
+    size: int
+
+
+@dataclass(frozen=True)
+class GetReservedBytes(Request[int]):
+    pass
+
+
+@dataclass(frozen=True)
+class ReleaseMemory(Request[None]):
+    """Drop the last outputs and the named buffers, and give cached memory back to the device."""
+
+    buffers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reset(Request[None]):
+    """Drop every model and module, before an evaluation that has seeds of its own."""
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The bytes of a reference's inputs, of its weights, and of the largest tensor that a call makes."""
+
+    inputs: int
+    weights: int
+    largest: int
+
+
+@dataclass(frozen=True)
+class PrepareFootprints(Request[None]):
+    pass
+
+
+@dataclass(frozen=True)
+class MeasureFootprint(Request[Footprint]):
+    problem: Problem
+    constants: Mapping[str, Any]
+
+
+# Observing.
+
+
+@dataclass(frozen=True)
+class StartProfiler(Request[None]):
+    pausable = True
+
+
+@dataclass(frozen=True)
+class TraceCall(Request[Trace]):
+    """Profile a call. A profiler slows every later launch in its process, so this comes after timing."""
+
+    call: Call
+
+
+@dataclass(frozen=True)
+class SanitizerReport:
+    log: str
+    finished: bool
+    output: str
+
+
+@dataclass(frozen=True)
+class Sanitize(Request[SanitizerReport]):
+    """Run each workload once in each mode, under one of compute-sanitizer's tools."""
+
+    program: str
+    tool: str
     problem: Problem
     solution: Solution
-    device: Device
-    precision: str
-    cases: Sequence[Mapping[str, Any]]
-    backward: bool
+    target: Target
+    precision: Precision
+    workloads: Sequence[Workload]
     watches_libraries: bool = False

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from harness.worker.buffers import Buffer, Placement, place
+from harness.worker.protocol import Output, Outputs, Placement
+from harness.worker.tensors import Buffer, place, span
 
 _Base = torch._C.TensorBase
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -14,7 +15,10 @@ _MAX_DEPTH = 16
 
 
 def leaves(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """Through the built-in types' own methods: a subclass's could do the work after the clock has stopped."""
+    """Yield the innermost values of a structure, with their paths.
+
+    Only the built-in types' own methods are used, because a subclass's could work after the clock stops.
+    """
     kind = type(value)
     items: list[tuple[Any, Any]] = []
     if issubclass(kind, dict):
@@ -31,48 +35,45 @@ def leaves(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
 
 
 class Snapshot:
-    def __init__(self, named: dict[str, Any], trusted: bool) -> None:
+    """A call's outputs, laid out for the judge's buffer."""
+
+    def __init__(self, values: dict[str, Any], trusted: bool) -> None:
         """A `trusted` model's tensor subclasses are read like any tensor."""
-        self.entries: list[dict[str, Any]] = []
-        self.size = 0
+        self._size = 0
+        # Each tensor as it was returned, its dense form, and its place in the buffer.
         self._tensors: list[tuple[torch.Tensor, torch.Tensor, Placement]] = []
         with torch._C.DisableTorchFunction():
-            for path, value in named.items():
-                self.entries.append({"path": path, **self._describe(value, trusted)})
+            self._outputs = [self._describe(path, value, trusted) for path, value in values.items()]
 
-    def _describe(self, value: Any, trusted: bool) -> dict[str, Any]:
+    def _describe(self, path: str, value: Any, trusted: bool) -> Output:
         kind = type(value)
         if not issubclass(kind, torch.Tensor):
             if kind.__module__ == "numpy" and value.ndim == 0:
                 value = value.item()
-            return (
-                {"value": value}
-                if type(value) in (bool, int, float, str, type(None))
-                else {"object": kind.__name__}
-            )
+            is_plain = type(value) in (bool, int, float, str, type(None))
+            return Output(path, value=value) if is_plain else Output(path, other_type=kind.__name__)
         if kind not in _PLAIN_TYPES and not trusted:
-            return {"subclass": kind.__name__}
+            return Output(path, tensor_subclass=kind.__name__)
         live = _Base.detach(value)
         if live.is_meta or live.is_nested:
-            return {"object": "a tensor without plain data"}
+            return Output(path, other_type="a tensor without plain data")
         dense = _dense(live)
-        placement = place(dense, self.size)
-        self.size = placement.end
+        placement = place(dense, self._size)
+        self._size = placement.end
         self._tensors.append((live, dense, placement))
-        return {"placement": vars(placement), "device": live.device.type}
+        return Output(path, placement, live.device.type)
 
-    def copy_to(self, buffer: Buffer | None) -> bool:
-        """Whether it fitted."""
-        if buffer is None or self.size > buffer.size:
-            return False
+    def copy_to(self, buffer: Buffer | None) -> Outputs:
+        if buffer is None or self._size > buffer.size:
+            return Outputs(self._outputs, self._size, copied=False)
         for _, dense, placement in self._tensors:
             if dense.device == buffer.device:
-                buffer.copy_in(placement.offset, _Base.data_ptr(dense), placement.end - placement.offset)
+                buffer.copy_in(placement, _Base.data_ptr(dense))
             else:
                 buffer.tensor(placement).copy_(dense)
-        return True
+        return Outputs(self._outputs, self._size, copied=True)
 
-    def changed_since(self, buffer: Buffer) -> bool:
+    def differs_from(self, buffer: Buffer) -> bool:
         return any(
             not torch.equal(_bits(_dense(live).to(buffer.device)), _bits(buffer.tensor(placement)))
             for live, _, placement in self._tensors
@@ -83,12 +84,14 @@ class Snapshot:
 
 
 def _dense(tensor: torch.Tensor) -> torch.Tensor:
-    """The tensor itself where its elements fill one block of memory, in whatever order."""
+    """Return the tensor itself if its elements fill one block of memory in any order, or else a copy."""
     if tensor.layout != torch.strided:
         return tensor.to_dense()
     if tensor.is_conj() or tensor.is_neg():
         return tensor.resolve_conj().resolve_neg()
-    fills = tensor.is_contiguous() or (0 not in tensor.stride() and place(tensor, 0).span == tensor.numel())
+    fills = tensor.is_contiguous() or (
+        0 not in tensor.stride() and span(tensor.shape, tensor.stride()) == tensor.numel()
+    )
     if fills and place(tensor, 0).end > tensor.untyped_storage().nbytes():
         raise RuntimeError("an output's storage is smaller than its shape")
     return tensor if fills else tensor.contiguous()

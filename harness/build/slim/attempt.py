@@ -1,4 +1,4 @@
-"""The slim way for one request: its commands, and whether to trust what comes of them."""
+"""A slim build of one request: its commands, and whether their outcome can be trusted."""
 
 import ctypes
 import functools
@@ -10,16 +10,16 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness.build.cache import Kit
+from harness.build.commands import CommandResult, Shell, Task
 from harness.build.diagnostics import CompilerError, demangled
+from harness.build.protocol import BuildRequest
 from harness.build.recipe import SLIM_FOLDER, Step
-from harness.build.request import Request
-from harness.build.slim import blame, screen, skeleton
+from harness.build.slim import attribution, coverage, skeleton
 from harness.build.slim.headers import lean_includes, write_headers
 from harness.build.slim.index import Index
-from harness.build.slim.kit import Kit
-from harness.build.slim.stages import run_in_stages
-from harness.build.slim.unit import INCLUDE, Unit
-from harness.build.steps import Ended, Job, Shell
+from harness.build.slim.nvcc_stages import run_in_stages
+from harness.build.slim.unit import INCLUDE, TranslationUnit
 from harness.build.toolchain import Toolchain
 
 _TORCH_SYMBOL = re.compile(r"_Z(?:T[VIS])?N[KRO]*(?:2at|3c10|5torch|6caffe2|2kh)\w+")
@@ -27,13 +27,13 @@ _TORCH_LIBRARY = re.compile(r" -l(c10|torch)(_\w+)?(?= )")
 
 
 class SlimAttempt:
-    def __init__(self, request: Request, toolchain: Toolchain, kit: Kit, steps: Sequence[Step]) -> None:
+    def __init__(self, request: BuildRequest, toolchain: Toolchain, kit: Kit, steps: Sequence[Step]) -> None:
         self.request, self.toolchain, self.kit, self.steps = request, toolchain, kit, steps
 
     @functools.cached_property
-    def units(self) -> dict[Step, Unit]:
+    def units(self) -> dict[Step, TranslationUnit]:
         return {
-            step: Unit(
+            step: TranslationUnit(
                 self.request.files[step.source],
                 step.is_cuda,
                 Index.load(self.kit.index_path(step.is_cuda)),
@@ -43,7 +43,7 @@ class SlimAttempt:
         }
 
     def _headers(self, step: Step) -> list[str]:
-        """The user's own headers that a source includes."""
+        """Return the text of the user's own headers that a source includes."""
         found: dict[str, str] = {}
         pending = [step.source]
         while pending:
@@ -56,15 +56,16 @@ class SlimAttempt:
                         pending.append(path)
         return list(found.values())
 
-    def objection(self) -> str | None:
+    def stock_reason(self) -> str | None:
+        """Return why this request needs the real headers, if it does."""
         for name, value in self.request.environment.items():
             if name not in ("TORCH_CUDA_ARCH_LIST", "PATH") and not self._is_same_compiler(name, value):
                 return f"the solution sets {name}"
-        if objection := screen.flag_objection(
+        if reason := coverage.flag_stock_reason(
             [*self.request.cflags, *self.request.cuda_cflags], self.toolchain.standard
         ):
-            return objection
-        # A header that didn't come with the request can't be screened.
+            return reason
+        # A header that didn't come with the request can't be inspected.
         unseen = [Path(path) for path in self.request.include_paths if os.path.isabs(path)]
         for step, unit in self.units.items():
             flags = self.request.cuda_cflags if step.is_cuda else self.request.cflags
@@ -76,8 +77,8 @@ class SlimAttempt:
             for name in set(unit.includes) - sent - unit.index.spellings.keys():
                 if any(os.path.isfile(folder / name) for folder in (*self.toolchain.heavy_folders, *unseen)):
                     return f"the slim headers don't cover <{name}>"
-            if objection := screen.objection(unit, flags):
-                return objection
+            if reason := coverage.stock_reason(unit, flags):
+                return reason
         return None
 
     def _is_same_compiler(self, variable: str, value: str | None) -> bool:
@@ -91,11 +92,11 @@ class SlimAttempt:
         return {step: lean_includes(unit) for step, unit in self.units.items()}
 
     def tiers(self) -> tuple[bool, ...]:
-        """Whether each attempt is lean."""
+        """Return, for each try, whether it includes only the standard headers that seem to be needed."""
         return (True, False) if any(includes is not None for includes in self._lean.values()) else (False,)
 
-    def job(self, step: Step, command: str, lean: bool) -> Job:
-        def compile_step(shell: Shell) -> Ended:
+    def task(self, step: Step, command: str, lean: bool) -> Task:
+        def compile_step(shell: Shell) -> CommandResult:
             folder = Path(f"{step.output}.{'lean' if lean else 'complete'}").absolute()
             write_headers(self.units[step], folder, self._lean[step] if lean else None)
             includes = " ".join(f"-I{shlex.quote(str(path))}" for path in (folder, skeleton.INCLUDE))
@@ -105,7 +106,7 @@ class SlimAttempt:
         return compile_step
 
     def link_command(self, stock: str) -> str:
-        """The glue brings torch's libraries with it, and the linker is spared reading them.
+        """Link to the glue in place of torch's libraries, which spares the linker from reading those.
 
         A library looks for the glue beside itself, so it works with any machine's copy.
         """
@@ -120,12 +121,12 @@ class SlimAttempt:
             )
         if step not in self.units:
             return False
-        return blame.is_certain(
+        return attribution.is_certain(
             error, self.units[step], set(self.request.files), lean and self._lean[step] is not None
         )
 
     def missing_symbol(self, library: Path) -> str | None:
-        """A function of torch's that the library needs and that neither torch nor the glue exports."""
+        """Return a torch function that the library needs, and that neither torch nor the glue exports."""
         listed = subprocess.run(
             ["nm", "-D", "--undefined-only", str(library)], capture_output=True, text=True
         ).stdout

@@ -31,12 +31,15 @@ class Declaration(NamedTuple):
 
 @functools.cache
 def _known_words() -> frozenset[str]:
-    by_hand = (skeleton.names()[scope] for scope in skeleton.NAMESPACES)
-    return frozenset(_LANGUAGE.split()).union(skeleton.ENUMS, *by_hand)
+    in_skeleton = (skeleton.names()[scope] for scope in skeleton.NAMESPACES)
+    return frozenset(_LANGUAGE.split()).union(skeleton.ENUMS, *in_skeleton)
 
 
 def declaration(statement: scan.Statement) -> Declaration | None:
-    """What to paste for it; `text` is None for an overload that can't be. None for what is never pasted."""
+    """Return what to paste for a statement, or None if its kind is never pasted.
+
+    The declaration's `text` is None for an overload that can't be pasted.
+    """
     head, scope = statement.head, statement.scope
     if not statement.public or re.match(r"friend |template ?<>|static_assert|extern |typedef ", head):
         return None

@@ -7,7 +7,7 @@ from pathlib import Path
 from harness.build.slim import scan, skeleton
 from harness.build.slim.declarations import ALWAYS, CONSTANT
 from harness.build.slim.index import MACROS
-from harness.build.slim.unit import BASE_HEADERS, Unit
+from harness.build.slim.unit import BASE_HEADERS, TranslationUnit
 
 # nvcc parses every header three times, so a lean build includes only those whose names it uses.
 _STANDARD_NAMES = {
@@ -26,7 +26,7 @@ _STANDARD_NAMES = {
 }
 _HEADER_OF = {name: header for header, names in _STANDARD_NAMES.items() for name in names.split()}
 _HALF_WORD = re.compile(r"Half|BFloat16|HALF|REDUCED")
-# The index takes some for names, as in `operator float()`. No header is needed for `float(x)`.
+# The index mistakes these for names, as in `operator float()`. No header is needed for `float(x)`.
 _KEYWORDS = {
     "bool",
     "char",
@@ -42,8 +42,8 @@ _KEYWORDS = {
 }
 
 
-def lean_includes(unit: Unit) -> list[str] | None:
-    """The standard and half-precision headers that this source needs, or None where it may need any."""
+def lean_includes(unit: TranslationUnit) -> list[str] | None:
+    """Return the standard and half-precision headers that a source needs, or None if it may need any."""
     base = _base_names(unit)
     standard = {chain[1] for chain in unit.qualified if chain[0] == "std"}
     if re.search(r"\bnamespace\s+std\b", unit.code) or standard - _HEADER_OF.keys() - base:
@@ -64,23 +64,23 @@ def lean_includes(unit: Unit) -> list[str] | None:
     return sorted(headers - {""}) + list(skeleton.HALF_HEADERS if needs_half else ())
 
 
-def _base_names(unit: Unit) -> set[str]:
+def _base_names(unit: TranslationUnit) -> set[str]:
     implicit = ("cuda_runtime.h",) if unit.is_cuda else ()
     names = unit.names_in(unit.index.closure((*BASE_HEADERS, skeleton.MACROS_HEADER, "optional", *implicit)))
     return names[""] | names[MACROS]
 
 
-def _own_includes_names(unit: Unit) -> set[str]:
+def _own_includes_names(unit: TranslationUnit) -> set[str]:
     names = unit.names_in(unit.index.closure(set(unit.includes) - set(unit.heavy_includes)))
     return names[""] | names[MACROS]
 
 
-def _slim_macros(unit: Unit) -> set[str]:
+def _slim_macros(unit: TranslationUnit) -> set[str]:
     return skeleton.macros() | set(filter(skeleton.PASTED_MACROS.match, unit.words))
 
 
-def write_headers(unit: Unit, folder: Path, lean: list[str] | None) -> None:
-    """With `lean` None, every system header that torch would include is included."""
+def write_headers(unit: TranslationUnit, folder: Path, lean: list[str] | None) -> None:
+    """Write the headers into `folder`. They include the system headers in `lean`, or else all of torch's."""
     pasted = _pasted(unit, lean is not None)
     by_scope: dict[str, list[str]] = defaultdict(list)
     by_file: dict[str, list[str]] = defaultdict(list)
@@ -115,7 +115,7 @@ def write_headers(unit: Unit, folder: Path, lean: list[str] | None) -> None:
         _write(folder / spelling, lines)
 
 
-def _parts(unit: Unit, files: set[str]) -> list[str]:
+def _parts(unit: TranslationUnit, files: set[str]) -> list[str]:
     lines = [
         f'#include "{part}"'
         for home, part in skeleton.PARTS.items()
@@ -125,7 +125,7 @@ def _parts(unit: Unit, files: set[str]) -> list[str]:
     return lines + ["namespace torch::cuda {}"] * (unit.index.spellings.get("torch/cuda.h") in files)
 
 
-def _system_includes(unit: Unit, files: set[str]) -> list[str]:
+def _system_includes(unit: TranslationUnit, files: set[str]) -> list[str]:
     headers = unit.index.headers
     direct = {inner for path in files if headers[path].heavy for inner in headers[path].includes}
     found = [
@@ -134,8 +134,8 @@ def _system_includes(unit: Unit, files: set[str]) -> list[str]:
     return [*found, *skeleton.HALF_HEADERS]
 
 
-def _pasted(unit: Unit, lean: bool) -> list[tuple[str, str, str, str]]:
-    """The path, scope, name and text of each declaration that this source needs, in their real order."""
+def _pasted(unit: TranslationUnit, lean: bool) -> list[tuple[str, str, str, str]]:
+    """Return the path, scope, name and text of each declaration that a source needs, in their real order."""
     available = [
         (path, scope, name, text)
         for path, header in unit.index.headers.items()
@@ -150,7 +150,7 @@ def _pasted(unit: Unit, lean: bool) -> list[tuple[str, str, str, str]]:
     while more := set().union(*(macros[name] for name in expanded & macros.keys())) - expanded:
         expanded |= more
     qualified = {name for chain in unit.qualified if chain[0] != "std" for name in chain}
-    unqualified = unit.rivals if lean else unit.called
+    unqualified = unit.overloaded if lean else unit.called
     free = qualified | unqualified | expanded
     members = unit.members | qualified | {"device"}
     return [

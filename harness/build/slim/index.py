@@ -39,7 +39,7 @@ class Index:
     capitals: list[str]
 
     def closure(self, spellings: Iterable[str]) -> set[str]:
-        """The paths of all that including these headers brings in."""
+        """Return the paths of these headers and of all that they include."""
         return set().union(
             *(self._below(self.spellings[name]) for name in spellings if name in self.spellings)
         )
@@ -68,7 +68,7 @@ class Index:
 
 
 def build_index(preprocessed: str, heavy_folders: Sequence[str]) -> Index:
-    """From the output of the preprocessor under `-dD -dI`."""
+    """Build an index from the output of the preprocessor under `-dD -dI`."""
     texts, entered, spellings = _split(preprocessed)
     # nvcc includes this one from the command line, where no #include spells it.
     spellings.update({Path(path).name: path for path in texts if path.endswith("/cuda_runtime.h")})
@@ -83,7 +83,7 @@ def build_index(preprocessed: str, heavy_folders: Sequence[str]) -> Index:
 
 
 def _split(preprocessed: str) -> tuple[dict[str, str], dict[str, set[str]], dict[str, str]]:
-    """Each file's own text, the files entered from it, and the file behind each spelling."""
+    """Return each file's own text, the files entered from it, and the file behind each spelling."""
     parts = _LINE_MARKER.split(preprocessed)
     pieces: dict[str, list[str]] = defaultdict(list)
     entered: dict[str, set[str]] = defaultdict(set)

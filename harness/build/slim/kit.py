@@ -1,22 +1,24 @@
-"""The kit: the glue library and the indexes of the real headers, built once for each toolchain."""
+"""Builds the kit, once for each toolchain: the glue library, and the indexes of the real headers."""
 
-import functools
+import contextlib
+import ctypes
 import os
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
+from harness.build.cache import Kit
 from harness.build.slim import skeleton
 from harness.build.slim.headers import write_headers
 from harness.build.slim.index import Index, build_index
-from harness.build.slim.unit import Unit
+from harness.build.slim.unit import TranslationUnit
 from harness.build.toolchain import Toolchain
-from harness.userfile import digest
+from harness.errors import HarnessError
+from harness.process.channel import Channel
 
 _HERE = Path(__file__).parent
-# The slim way covers these headers and all that they include.
+# Slim builds cover these headers and all that they include.
 _ROOTS = ("torch/types.h", "torch/extension.h", "torch/torch.h", "ATen/Parallel.h")
 _CUDA_ROOTS = (
     "ATen/cuda/CUDAContext.h",
@@ -26,38 +28,29 @@ _CUDA_ROOTS = (
 )
 
 
-class KitError(Exception):
-    pass
+class KitError(HarnessError):
+    """A compiler failed while the kit was being built."""
 
 
-@dataclass(frozen=True)
-class Kit:
-    folder: Path
-
-    @property
-    def glue(self) -> Path:
-        return self.folder / "libkernel_harness_glue.so"
-
-    def index_path(self, is_cuda: bool) -> Path:
-        return self.folder / ("cuda.json" if is_cuda else "cpp.json")
-
-    def is_whole(self) -> bool:
-        return self.glue.exists() and self.index_path(False).exists()
+def main(judge: Channel, requests: Channel, folder: Path) -> None:
+    """Build the kit that the judge asks for. Answer with the cause of a failure, or with None."""
+    try:
+        build_kit(*judge.receive_pickled())
+        judge.send_json(None)
+    except (KitError, OSError) as error:
+        judge.send_json(str(error))
 
 
-@functools.cache
-def _sources_digest() -> str:
-    files = [*_HERE.glob("glue/*"), *_HERE.glob("include/kh/*")]
-    files += [_HERE / f"{name}.py" for name in ("kit", "index", "declarations", "scan", "skeleton")]
-    return digest(*(path.read_text() for path in sorted(files)))
-
-
-def kit_for(toolchain: Toolchain, cache: Path) -> Kit:
-    return Kit(cache / "kits" / digest(toolchain.fingerprint, _sources_digest())[:20])
+def preload(kit: Kit) -> None:
+    """Load the kit in the fork server. If it is damaged, the builder will find that out and say so."""
+    with contextlib.suppress(OSError, ValueError):
+        ctypes.CDLL(str(kit.glue))
+        Index.load(kit.index_path(False))
+        Index.load(kit.index_path(True))
 
 
 def build_kit(kit: Kit, toolchain: Toolchain) -> None:
-    """Builds beside the kit's folder and renames. The caller holds the lock on the folder above."""
+    """Build in a draft folder, then rename it. The caller holds the lock on the folder above."""
     draft = Kit(kit.folder.with_name("draft"))
     shutil.rmtree(draft.folder, ignore_errors=True)
     draft.folder.mkdir()
@@ -125,7 +118,7 @@ def _link(objects: list[str], kit: Kit, toolchain: Toolchain) -> None:
         "torch_python",
         *(["c10_cuda", "torch_cuda"] * toolchain.builds_cuda),
     ]
-    # Symbolic, or a slim module's own inline functions would replace the real ones of the same name.
+    # Without -Bsymbolic, a slim module's inline functions would replace the real ones of the same name.
     flags = ["-shared", "-s", "-fopenmp", "-Wl,-Bsymbolic-functions,--gc-sections,--no-as-needed"]
     flags += [f"-L{toolchain.torch_folder}/lib", *(f"-l{name}" for name in libraries)]
     # A few inline functions that no slim build can reach use symbols that torch doesn't export.
@@ -147,7 +140,7 @@ def _index(is_cuda: bool, kit: Kit, toolchain: Toolchain) -> None:
 
 def _check_layout(kit: Kit, toolchain: Toolchain) -> None:
     source, folder = '#include <torch/types.h>\n#include "kh/layout.h"\n', kit.folder / "check"
-    write_headers(Unit(source, False, Index.load(kit.index_path(False))), folder, [])
+    write_headers(TranslationUnit(source, False, Index.load(kit.index_path(False))), folder, [])
     (folder / "layout.cpp").write_text(source)
     _run([toolchain.cxx, f"-I{folder}", *_flags(toolchain), "-fsyntax-only", "layout.cpp"], toolchain, folder)
     shutil.rmtree(folder)

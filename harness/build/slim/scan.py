@@ -1,6 +1,6 @@
 """Splits C++ text into the statements of each namespace and class, skipping function bodies.
 
-It is no parser. It never fails, and errs towards finding too many names.
+This is not a full parser. It never fails, and errs towards finding too many names.
 """
 
 import re
@@ -52,7 +52,7 @@ class Statement:
 
 
 def without_comments(text: str) -> str:
-    """Joins continued lines and drops comments. Literals stay."""
+    """Join continued lines and drop comments. Literals stay."""
     return _COMMENT_OR_LITERAL.sub(
         lambda found: " " if found[0][0] == "/" else found[0], text.replace("\\\n", "")
     )
@@ -63,7 +63,7 @@ def without_literals(text: str) -> str:
 
 
 def statements(text: str, scopes: Container[str]) -> Iterator[Statement]:
-    """The statements of comment-free `text`, at global scope and in each of `scopes`."""
+    """Yield the statements of comment-free `text`, at global scope and in each of `scopes`."""
     text = _DIRECTIVE.sub("", text)
     marks = _MARK.finditer(text)
     stack = [("", True)]
@@ -113,7 +113,7 @@ def _closing_brace(marks: Iterator[re.Match[str]]) -> int | None:
 
 
 def names(statement: Statement) -> set[str]:
-    """Every name that the statement may declare in its scope."""
+    """Return every name that the statement may declare in its scope."""
     head = statement.head
     if namespace := re.match(r"(?:inline )?namespace (\w+)", head):
         return {namespace[1]}

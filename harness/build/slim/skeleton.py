@@ -1,4 +1,4 @@
-"""What the hand-written slim headers provide."""
+"""Lists what the fixed part of the slim headers, in include/kh/, provides."""
 
 import functools
 import re
@@ -37,7 +37,7 @@ CLASSES = (
 )
 SCOPES = frozenset((*NAMESPACES, *CLASSES))
 ENUMS = ("ScalarType", "DeviceType", "Layout", "MemoryFormat")
-# Defined by hand in a form that the real declaration would clash with.
+# Defined in include/kh/, in a form that the real declaration would clash with.
 NEVER_PASTED = {("at", "should_include_kernel_dtype"), ("c10::Scalar", "to")}
 # Real macros that expand only to what the slim headers have.
 PASTED_MACROS = re.compile(
@@ -54,7 +54,7 @@ def _text() -> str:
 
 @functools.cache
 def names() -> dict[str, set[str]]:
-    """For each scope, the names declared by hand."""
+    """Return the names that include/kh/ declares, by scope."""
     found: dict[str, set[str]] = defaultdict(set)
     for statement in scan.statements(_text(), SCOPES):
         found[statement.scope] |= scan.names(statement)

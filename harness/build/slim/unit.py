@@ -1,4 +1,4 @@
-"""One source file, as the real headers would meet it."""
+"""One source file, with the names that it uses and those that each kind of build gives it."""
 
 import re
 from collections import defaultdict
@@ -10,7 +10,7 @@ from harness.build.slim.declarations import ALWAYS, CONSTANT
 from harness.build.slim.index import MACROS, Index
 
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"]', re.MULTILINE)
-# Cheap, and they hold overloads (abs, pow) whose absence would silently change a value.
+# These are cheap, and they hold overloads (abs, pow) whose absence would silently change a value.
 BASE_HEADERS = (
     "cassert",
     "climits",
@@ -25,7 +25,7 @@ BASE_HEADERS = (
 )
 
 
-class Unit:
+class TranslationUnit:
     def __init__(self, source: str, is_cuda: bool, index: Index, local_headers: Sequence[str] = ()) -> None:
         self.index, self.is_cuda = index, is_cuda
         self.text = scan.without_comments("\n".join((source, *local_headers)))
@@ -48,12 +48,12 @@ class Unit:
 
     @cached_property
     def real(self) -> dict[str, set[str]]:
-        """By scope, the names that a stock build sees."""
+        """The names that a stock build sees, by scope."""
         return self.names_in(self.real_files)
 
     @cached_property
     def slim(self) -> dict[str, set[str]]:
-        """By scope, the names that a slim build can have, each with all of its overloads."""
+        """The names that a slim build can provide with all of their overloads, by scope."""
         replaced = {path for path in self.real_files - self.verbatim_files if self.index.headers[path].heavy}
         found = self.names_in(self.real_files - replaced)
         partial: dict[str, set[str]] = defaultdict(set)
@@ -79,8 +79,8 @@ class Unit:
         return {name for statement in self._statements for name in scan.names(statement)}
 
     @cached_property
-    def rivals(self) -> set[str]:
-        """Its own functions of torch's types that it calls. Such a call also finds torch's of that name."""
+    def overloaded(self) -> set[str]:
+        """Its own called functions that take torch's types. Such a call also finds torch's of that name."""
         typed = (each for each in self._statements if re.search(r"\b(torch|at|c10) ?::|Tensor", each.head))
         return {name for statement in typed for name in scan.names(statement)} & self.called
 
@@ -104,7 +104,7 @@ class Unit:
 
 
 def _family(scope: str) -> str:
-    """Scopes whose names hide one another: leaving one out must not uncover another of the same name."""
+    """Group the scopes whose names hide one another. Leaving a name out must not uncover another."""
     return {"at::TensorBase": "at::Tensor", "torch": "at", "c10": "at", "at::cuda": "c10::cuda"}.get(
         scope, scope
     )

@@ -1,4 +1,4 @@
-"""A leaderboard as one self-contained HTML page."""
+"""Renders a leaderboard as one self-contained HTML page."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _HERE = Path(__file__).parent
 
 @dataclass(frozen=True)
 class Axis:
-    """Speedups on a logarithmic scale from 2**low to 2**high, as percentages."""
+    """A logarithmic scale of speedups from 2**low to 2**high. Positions on it are percentages."""
 
     low: int
     high: int
@@ -42,7 +42,7 @@ class Axis:
 
 
 def _curve(board: Board, author: str, axis: Axis) -> str:
-    """An SVG path of fast_p over p, in a box of 100 by 100."""
+    """Return an SVG path of fast_p over p, in a box of 100 by 100."""
     tables = [table for table in board.tables if table.counts]
     entries = [entry for table in tables for entry in table.entries if entry.author == author]
     # As in the tables, a tie isn't faster.

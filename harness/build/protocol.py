@@ -1,0 +1,66 @@
+"""The messages of a build: from a worker to the judge, from the judge to a builder, and back."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from harness.build.diagnostics import CompilerError
+from harness.results.schema import KernelResources
+
+BuildPath = Literal["slim", "stock"]
+
+
+@dataclass(frozen=True)
+class BuildRequest:
+    """The sources and flags of one `load_inline` or `load` call."""
+
+    name: str
+    # The text of each source, and of the user's headers that they include, by relative path.
+    files: dict[str, str]
+    sources: list[str]
+    # A relative path here is a folder among `files`.
+    include_paths: list[str]
+    cflags: list[str]
+    cuda_cflags: list[str]
+    ldflags: list[str]
+    with_cuda: bool
+    # The compiler variables that the solution changed. None means that it removed one.
+    environment: dict[str, str | None]
+
+
+@dataclass(frozen=True)
+class LoadFailure:
+    """A worker's report that a library was built and can't be loaded."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class BuildResponse:
+    """The judge's answer to a worker. The library comes as the message's attachment."""
+
+    # The type and the text of the exception that the worker must raise.
+    exception: tuple[str, str] | None = None
+    glue: Path | None = None
+
+
+@dataclass(frozen=True)
+class StockFallback:
+    """A builder's notice that it is starting a slow build over torch's real headers."""
+
+    stock_reason: str
+
+
+@dataclass
+class BuildOutcome:
+    path: BuildPath
+    # Why the real headers were needed.
+    reason: str | None = None
+    errors: list[CompilerError] = field(default_factory=list)
+    kernels: list[KernelResources] = field(default_factory=list)
+    # The type and the text of the exception that torch would have raised.
+    exception: tuple[str, str] | None = None
+    # Set if the machine made the build fail, rather than the source.
+    environment_failure: str | None = None
+    # The files that the build read, beyond the request and the toolchain.
+    dependencies: list[str] = field(default_factory=list)

@@ -1,0 +1,153 @@
+"""The interface of a check, and how a list of checks is run. The first failure ends the evaluation."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import torch
+
+from harness.compare.metrics import FLOORS
+from harness.results.codes import Code
+from harness.results.schema import EvaluationError
+from harness.spec import policy
+from harness.spec.job import Job, Phase
+from harness.trials.agreement import Tf32SuspectedError
+from harness.trials.examine import MismatchError
+from harness.trials.pair import NO_CHANGES, SCRATCH, Instance, ModelPair
+from harness.worker.client import WorkerError
+from harness.worker.protocol import Discard
+
+CheckFunction = Callable[[ModelPair, Instance], None]
+
+
+class Step(Enum):
+    """The point in an evaluation at which a check runs. They are listed in order."""
+
+    # Before the solution is first called. It may still be compiling.
+    REFERENCE = auto()
+    SANITIZE = auto()
+    # On the main case, and again on each further case after the checks of `MAIN_CASE`.
+    EVERY_CASE = auto()
+    MAIN_CASE = auto()
+    # Just before timing, with the device held alone, so the check may rely on times.
+    EXCLUSIVE = auto()
+    # After timing, once `ModelPair.traces` is known.
+    TRACED = auto()
+    # After everything else, so the check may cost the solution its worker.
+    LAST = auto()
+
+
+@dataclass(frozen=True)
+class Check:
+    # Raises EvaluationError to fail the solution, or adds warnings and notes to `pair.result`.
+    run: CheckFunction
+    step: Step
+    # It runs on workloads of this phase.
+    phase: Phase
+    enabled: Callable[[Job], bool]
+    # A check that has one is skipped, with a warning in these words, if it doesn't fit in memory.
+    description: str | None
+
+
+def check(
+    step: Step = Step.MAIN_CASE,
+    phase: Phase = "forward",
+    enabled: Callable[[Job], bool] = lambda job: True,
+    description: str | None = None,
+) -> Callable[[CheckFunction], Check]:
+    """Make a `Check` of the decorated function."""
+    return lambda run: Check(run, step, phase, enabled, description)
+
+
+def in_policy(name: policy.Check) -> Callable[[Job], bool]:
+    """Enable a check only under policies that list `name` in their `checks`."""
+    return lambda job: name in job.policy.checks
+
+
+def skip_on_oom(run: CheckFunction, description: str, pair: ModelPair, instance: Instance) -> None:
+    """Call `run`, and give it up with a warning if it doesn't fit on the device."""
+    try:
+        return run(pair, instance)
+    except (torch.OutOfMemoryError, WorkerError) as error:
+        if not pair.reference.is_short_of_memory(error):
+            raise
+    message = (
+        f"There wasn't enough GPU memory for {description}. Shrink the problem with --set to have it done."
+    )
+    pair.result.report(Code.CHECK_SKIPPED, message)
+    pair.reference.release_cached_memory()
+    # One side may have been called once more than the other.
+    return pair.construct(instance)
+
+
+def run_step(checks: Sequence[Check], step: Step, pair: ModelPair, instance: Instance) -> None:
+    """Run the enabled checks of one step, on each workload of the instance's case."""
+    forward = instance.workload
+    workloads = [workload for workload in pair.job.workloads if workload.case == forward.case]
+    try:
+        for workload, each in itertools.product(workloads, checks):
+            if (each.step, each.phase) != (step, workload.phase) or not each.enabled(pair.job):
+                continue
+            instance.workload = workload
+            if each.description:
+                skip_on_oom(each.run, each.description, pair, instance)
+            else:
+                each.run(pair, instance)
+    finally:
+        instance.workload = forward
+
+
+def run_cases(checks: Sequence[Check], pair: ModelPair, main: Instance) -> None:
+    """Run the steps `EVERY_CASE` and `MAIN_CASE`, allowing for cuDNN's TF32.
+
+    cuDNN may use TF32 by default, and whether it does depends on a layer's shape and memory layout. So a
+    solution that isn't within the floor at once is checked again with TF32 off on both sides. One that has
+    TF32 kernels of its own fails there. It is then checked with TF32 on, against the reference's own error.
+    """
+    pair.suspects_tf32 = (
+        pair.reference.may_use_tf32 and not pair.uses_allclose and pair.policy.precision == "fp32"
+    )
+    try:
+        return _run_cases_once(checks, pair, main)
+    except Tf32SuspectedError as suspicion:
+        tf32_error = min(FLOORS["bf16"], max(FLOORS["tf32"], 3 * suspicion.relative))
+    finally:
+        pair.suspects_tf32 = False
+    failure_without_tf32 = _run_cases_again(checks, pair, main, tf32_error)
+    if failure_without_tf32 is None:
+        message = (
+            "The checks passed with cuDNN's TF32 off on both sides. Timed calls had it on, as is torch's"
+            f" default, and were held to {tf32_error:.0e}."
+        )
+        pair.result.report(Code.TF32_CONVOLUTIONS, message)
+    elif failure := _run_cases_again(checks, pair, main, None):
+        raise failure_without_tf32 if failure_without_tf32.relative > FLOORS["bf16"] else failure
+    return None
+
+
+def _run_cases_again(
+    checks: Sequence[Check], pair: ModelPair, main: Instance, tf32_error: float | None
+) -> MismatchError | None:
+    pair.tf32_error, main.changes = tf32_error, NO_CHANGES
+    pair.construct(main)
+    try:
+        _run_cases_once(checks, pair, main)
+    except MismatchError as failure:
+        return failure
+    return None
+
+
+def _run_cases_once(checks: Sequence[Check], pair: ModelPair, main: Instance) -> None:
+    run_step(checks, Step.EVERY_CASE, pair, main)
+    run_step(checks, Step.MAIN_CASE, pair, main)
+    for workload in pair.job.further_cases:
+        try:
+            instance = Instance(SCRATCH, workload, pair.reference.input_source(workload).draw)
+            pair.construct(instance)
+            run_step(checks, Step.EVERY_CASE, pair, instance)
+        except EvaluationError as error:
+            values = ", ".join(f"{name}={value!r}" for name, value in workload.constants.items())
+            raise error.within(f"In case {workload.case!r} ({values})") from None
+    for client in (pair.reference.client, pair.solution):
+        client.worker.ask(Discard(SCRATCH))

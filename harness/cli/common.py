@@ -1,0 +1,156 @@
+"""What the commands share: their flags, and their exit statuses."""
+
+import argparse
+import dataclasses
+import math
+import tempfile
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any, get_args
+
+from harness import targets
+from harness.errors import UsageError, unknown_name
+from harness.results.schema import SOLUTION_FAILURES
+from harness.results.storage import write_atomically
+from harness.spec import catalog
+from harness.spec.job import Options
+from harness.spec.policy import Policy, Precision
+from harness.spec.problem import parse_value
+
+OK, SOLUTION_FAILED, BAD_USAGE, NOT_JUDGED = range(4)
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    add_flags: Callable[[argparse.ArgumentParser], None]
+    # Returns the exit status.
+    run: Callable[[argparse.Namespace], int]
+
+
+def exit_status(statuses: Collection[str]) -> int:
+    if any(status in SOLUTION_FAILURES for status in statuses):
+        return SOLUTION_FAILED
+    if "problem_error" in statuses:
+        return BAD_USAGE
+    if "harness_error" in statuses or not {"pass", "compiled"} & set(statuses):
+        return NOT_JUDGED
+    return OK
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not (equals and value):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return name.strip(), parse_value(value)
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+
+
+def _precision(text: str) -> str:
+    if text not in get_args(Precision):
+        raise unknown_name("precision", text, get_args(Precision))
+    return text
+
+
+_FLAGS: dict[str, dict[str, Any]] = {
+    "problem": {
+        "metavar": "NAME|DIR|FILE.py",
+        "help": "a known name, a folder, or a single file in KernelBench's format",
+    },
+    "problems": {"type": Path, "metavar": "DIR", "help": "a KernelBench checkout, or a folder of problems"},
+    "solution": {"type": Path, "metavar": "FILE", "help": "default: every known solution of the problem"},
+    "policy": {
+        "default": "strict",
+        "metavar": "NAME|FILE",
+        "help": "what to check and how to time (default: %(default)s)",
+    },
+    "device": {
+        "default": "auto",
+        "type": targets.check_name,
+        "metavar": "|".join(targets.device_names()),
+        "help": "default: a GPU, else the CPU",
+    },
+    "case": {"metavar": "NAME", "help": "use only this case of problem.yaml"},
+    "set": {
+        "action": "append",
+        "default": [],
+        "type": _assignment,
+        "metavar": "NAME=VALUE",
+        "help": "change a top-level constant of the problem",
+    },
+    "precision": {
+        "type": _precision,
+        "metavar": "|".join(get_args(Precision)),
+        "help": "default: the policy's",
+    },
+    "timeout": {
+        "type": _seconds,
+        "metavar": "SECONDS",
+        "help": "the limit for each import, construction and call; builds don't count",
+    },
+    "seed": {"type": int, "metavar": "N", "help": "replay a run (default: a fresh seed, which is recorded)"},
+    "backward": {"action": "store_true", "help": "check gradients too"},
+    "against": {"choices": ["compile"], "help": "also time the reference under torch.compile"},
+    "sanitize": {"action": "store_true", "help": "also run the solution under compute-sanitizer"},
+    "author": {"metavar": "NAME", "help": "default: the solution's folder under solutions/"},
+    "out": {
+        "type": Path,
+        "default": Path("results/local"),
+        "metavar": "DIR",
+        "help": "where results go (default: %(default)s)",
+    },
+    "json": {"action": "store_true", "help": "print JSON, one record a line, and nothing else"},
+}
+# Every command that judges takes these.
+JUDGING_FLAGS = "problems policy device precision timeout"
+
+
+def add_flags(parser: argparse.ArgumentParser, names: str, **changes: Any) -> None:
+    for name in names.split():
+        parser.add_argument(f"--{name}", **{**_FLAGS[name], **changes})
+
+
+def policy_of(arguments: argparse.Namespace) -> Policy:
+    chosen = {name: value for name in ("precision", "timeout") if (value := vars(arguments).get(name))}
+    return dataclasses.replace(catalog.find_policy(arguments.policy), **chosen)
+
+
+def options_of(arguments: argparse.Namespace) -> Options:
+    given = vars(arguments)
+    return Options(
+        device=arguments.device,
+        case=given.get("case"),
+        constants=dict(arguments.set),
+        seed=given.get("seed"),
+        backward=given.get("backward", False),
+        against_compile=bool(given.get("against")),
+        sanitize=given.get("sanitize", False),
+    )
+
+
+def check_writable(folder: Path, flag: str = "--out") -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UsageError(
+            f"Can't write to {folder}: {error.strerror}. Choose another place with {flag}."
+        ) from None
+
+
+def write_output(path: Path, data: bytes, flag: str) -> None:
+    try:
+        # A device or a link is written through, not replaced.
+        if path.is_symlink() or (path.exists() and not path.is_file()):
+            path.write_bytes(data)
+        else:
+            write_atomically(path, data)
+    except OSError as error:
+        raise UsageError(f"Can't write {path}: {error.strerror}. Choose another place with {flag}.") from None

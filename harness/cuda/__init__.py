@@ -1,1 +1,0 @@
-"""The CUDA driver, called directly. Nothing here imports torch."""

@@ -1,0 +1,345 @@
+"""One verdict, stage by stage. `STAGES` reads from top to bottom, and the first failure ends it."""
+
+import contextlib
+import dataclasses
+import functools
+import secrets
+from collections.abc import Iterator
+
+import torch
+
+from harness import targets
+from harness.checks import CHECKS
+from harness.checks.audit import audit
+from harness.checks.base import Step, run_cases, run_step, skip_on_oom
+from harness.pipeline.stages import (
+    Stage,
+    recording,
+    report_caught_build_failure,
+    require_valid_syntax,
+    timed_stage,
+)
+from harness.process.locks import DeviceLease, JudgeSlot, Need, SharedDeviceLease
+from harness.results.codes import Code
+from harness.results.schema import SOLUTION_FAILURES, EvaluationError, Finding, Result, new_result
+from harness.spec.job import Job, Options, Progress, no_progress
+from harness.spec.policy import Policy
+from harness.spec.problem import Problem
+from harness.timing import measure
+from harness.timing.profile import profile_of
+from harness.trials.pair import Instance, ModelPair
+from harness.trials.reference import MAIN, ReferenceSession, Seeds
+from harness.trials.weights import WeightMatching
+from harness.worker.client import Runtime, WorkerError
+from harness.worker.model_client import ModelClient
+from harness.worker.protocol import Call, Load, LoadLibraries
+
+# Any JSON reader holds a seed of this many bits exactly.
+_SEED_BITS = 53
+# A judge and its two workers.
+_PROCESSES_PER_JUDGE = 3
+# On a shared device, a reference's worker isn't kept if its buffers are larger than this.
+_MAX_KEPT_BYTES = 1 << 30
+# With less of a shared device free than this, a failure may come from an allocation that nothing checked.
+_LOW_FREE_SHARE = 0.2
+
+
+class Judge:
+    """Evaluates one job at a time in this process, and keeps the last problem's reference session."""
+
+    def __init__(self, runtime: Runtime, slot: JudgeSlot | None = None) -> None:
+        """A judge with a `slot` checks at the same time as others on its device."""
+        self._runtime, self._slot = runtime, slot
+        self._session: ReferenceSession | None = None
+
+    def evaluate(self, job: Job, progress: Progress = no_progress) -> Result:
+        """Raise UsageError for an unknown case or constant. Every other failure ends in a status."""
+        result = new_result(job.problem, job.solution, job.policy)
+        result.versions = self._runtime.versions
+        result.seed = secrets.randbits(_SEED_BITS) if job.options.seed is None else job.options.seed
+        workload = job.workloads[0]
+        result.settings = {
+            "case": workload.case,
+            "constants": workload.constants,
+            "further_cases": [each.case for each in job.further_cases],
+            "precision": job.policy.precision,
+            "backward": job.checks_gradients,
+            "timeout": job.policy.timeout,
+        }
+        with recording(result, redact=job.options.discreet):
+            target = targets.choose(job.options.device, prefer_cpu=job.solution.cpu_only)
+            result.device = {"type": target.type, **dataclasses.asdict(target)}
+            del result.device["uuid"]
+            require_valid_syntax(result, job.solution)
+            if not (self._session and self._session.serves(job.problem, workload, job.policy, target)):
+                self.close()
+                self._session = ReferenceSession(self._runtime, job.problem, workload, job.policy, target)
+            Evaluation(self._runtime, job, result, self._session, self._slot, progress).run()
+            result.status = "pass"
+        return result
+
+    def close(self) -> None:
+        if self._session:
+            self._session.close()
+        self._session = None
+
+
+def audit_problem(
+    runtime: Runtime, problem: Problem, policy: Policy, options: Options, progress: Progress = no_progress
+) -> list[Finding]:
+    """Return the flaws that would make a pass mean little. Raise EvaluationError if the reference fails."""
+    progress("auditing")
+    target = targets.choose(options.device)
+    target.check_usable(Result())
+    session = ReferenceSession(runtime, problem, options.timed_workload(problem), policy, target)
+    lease = DeviceLease(target.uuid, progress)
+    with contextlib.closing(lease), contextlib.closing(session), _too_large_is_not_run(session):
+        session.begin(Seeds(0), lease, progress=progress)
+        target.activate()
+        session.prepare()
+        lease.acquire(Need.SHARED_DEVICE)
+        session.warm_up(Call(MAIN, session.training), session.inputs.draw(0))
+        return audit(session)
+
+
+@contextlib.contextmanager
+def _too_large_is_not_run(session: ReferenceSession) -> Iterator[None]:
+    try:
+        yield
+    except (WorkerError, torch.OutOfMemoryError) as error:
+        if not session.is_short_of_memory(error):
+            raise
+        message = (
+            f"Both sides and the harness's copies don't fit on this device ({str(error)[:160]})."
+            " Shrink the problem with --set."
+        )
+        raise EvaluationError("not_run", Code.OUT_OF_MEMORY, message) from None
+
+
+class Evaluation:
+    """The state that one job's stages share. Each public method but `run` is a stage."""
+
+    pair: ModelPair
+    # The models that are timed.
+    main: Instance
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        job: Job,
+        result: Result,
+        reference: ReferenceSession,
+        slot: JudgeSlot | None,
+        progress: Progress,
+    ) -> None:
+        self.job, self.slot, self.target = job, slot, reference.target
+        self._runtime, self._result, self._reference, self._progress = runtime, result, reference, progress
+        self._lease = (
+            SharedDeviceLease(self.target.uuid or self.target.type, progress, slot, self.target.synchronize)
+            if slot
+            else DeviceLease(self.target.uuid, progress)
+        )
+        self.may_not_run = self.target.may_not_run(job.solution)
+        self.is_reference_warm = False
+        self._solution: ModelClient | None = None
+        self._baselines: dict[str, ModelClient] = {}
+        self._cleanup = contextlib.ExitStack()
+
+    def run(self) -> None:
+        keep_reference = False
+        try:
+            with _too_large_is_not_run(self._reference), self._reporting_low_memory():
+                for stage in STAGES:
+                    self._run_stage(stage)
+            keep_reference = True
+        except EvaluationError as error:
+            keep_reference = error.status in SOLUTION_FAILURES
+            raise
+        finally:
+            try:
+                self._close_workers(keep_reference)
+            finally:
+                self._result.stages |= self._lease.close()
+
+    def _run_stage(self, stage: Stage["Evaluation"]) -> None:
+        with timed_stage(self._result, stage.name):
+            if stage.wanted(self):
+                self._progress(stage.activity)
+                self._lease.acquire(stage.need)
+                stage.run(self)
+
+    @contextlib.contextmanager
+    def _reporting_low_memory(self) -> Iterator[None]:
+        """Note if other judges on the device may have affected the outcome, so the job can be run again."""
+        is_low = False
+        try:
+            yield
+        except Exception:
+            is_low = bool(self.slot) and self.target.free_memory_share() < _LOW_FREE_SHARE
+            raise
+        finally:
+            if self.slot and (is_low or self._reference.copy_lacked_memory):
+                self._result.report(
+                    Code.MEMORY_LOW, "The device's memory was nearly full during this evaluation."
+                )
+
+    def _close_workers(self, keep_reference: bool) -> None:
+        if self._solution:
+            self._result.containment = self._solution.worker.containment
+        self._cleanup.close()
+        self._reference.end(
+            keep_reference and not (self.slot and self._reference.buffer_bytes > _MAX_KEPT_BYTES)
+        )
+        self.target.release_cached_memory()
+
+    def start_workers(self) -> None:
+        job, seeds = self.job, Seeds(self._result.seed or 0)
+        self.target.check_usable(self._result)
+        # The solution starts first, so that it compiles while everything else is made ready.
+        worker = self._runtime.start_worker(
+            job.problem, job.solution, job.policy, self.target, self._progress
+        )
+        self._solution = self._cleanup.enter_context(contextlib.closing(ModelClient(worker, self.target)))
+        self._result.build = worker.builds.record
+        self._lease.watch(worker)
+        constants = self._reference.workload.constants
+        worker.post(Load(job.problem, job.solution, constants, seeds.fixed("load")))
+        worker.post(LoadLibraries())
+        self._solution_weights = self._solution.construct(MAIN, constants, seeds.fixed("weights"))
+        self._reference.begin(seeds, self._lease, self._solution, self._progress)
+        self.pair = ModelPair(
+            self._runtime, job, self._result, self._reference, self._solution, seeds, self._progress
+        )
+        self.target.activate()
+
+    def prepare_reference(self) -> None:
+        self._reference.prepare()
+        self.main = Instance(MAIN, self.job.workloads[0], self._reference.inputs.draw)
+
+    def warm_reference(self) -> None:
+        self.is_reference_warm = True
+        self._reference.warm_up(self.pair.new_call(self.main), self.pair.draw(self.main))
+        self._reference.count_work()
+        run_step(CHECKS, Step.REFERENCE, self.pair, self.main)
+
+    def load_solution(self) -> None:
+        with self._not_run_without_gpu():
+            self.main.matching = WeightMatching(self._reference.weights, self._solution_weights.result())
+
+    def check_cases(self) -> None:
+        with self._not_run_without_gpu():
+            run_cases(CHECKS, self.pair, self.main)
+        report_caught_build_failure(self._result)
+
+    def compile_reference(self) -> None:
+        """Add the reference under `torch.compile` as a baseline."""
+        pair, policy = self.pair, self.job.policy
+        client = self._cleanup.enter_context(contextlib.closing(self._reference.start_client()))
+        client.worker.timeout = max(policy.timeout, policy.build.timeout)
+        try:
+            client.construct(MAIN, self.main.workload.constants, pair.seeds.fixed("weights"), compiled=True)
+            client.run(pair.new_call(self.main), pair.draw(self.main))
+        except WorkerError as error:
+            message = f"torch.compile couldn't run the reference, so it wasn't timed. {error}"
+            self._result.report(Code.COMPILE_RIVAL_FAILED, message)
+        else:
+            self._baselines["compile"] = client
+
+    def time(self) -> None:
+        skip_on_oom(
+            functools.partial(measure.measure, baselines=self._baselines), "timing", self.pair, self.main
+        )
+        own_processes = _PROCESSES_PER_JUDGE * (self.slot.count if self.slot else 1) + len(self._baselines)
+        self.target.report_conditions(self._result, own_processes)
+
+    def start_profilers(self) -> None:
+        measure.start_profilers(self.pair)
+
+    def profile(self) -> None:
+        measure.trace(self.pair, self.main)
+        if self.may_not_run and not self.pair.traces[1].kernels:
+            message = "The solution's GPU code didn't run on this CPU. Only its fallback did."
+            raise EvaluationError("not_run", Code.NO_GPU, message)
+        run_step(CHECKS, Step.TRACED, self.pair, self.main)
+        if self._result.timing:
+            measure.add_rates(self.pair, self.main, self._result.timing)
+        if self.job.options.profile:
+            self._result.profile = profile_of(*self.pair.traces, self._result.timing)
+
+    @contextlib.contextmanager
+    def _not_run_without_gpu(self) -> Iterator[None]:
+        """Give `not_run` to a CUDA solution on a CPU. What it does after compiling says nothing about it."""
+        builds = self.pair.solution.worker.builds
+
+        def built_cuda_in_vain() -> bool:
+            return builds.used_cuda and not self.target.runs_cuda
+
+        try:
+            yield
+        except EvaluationError as error:
+            if error.status in ("compile_error", "problem_error") or error is builds.error:
+                raise
+            raised_unbuilt = (
+                isinstance(error, WorkerError) and error.status == "runtime_error" and not builds.record.count
+            )
+            if self.may_not_run and raised_unbuilt:
+                message = f"The solution has GPU code, and was given a CPU. {error}"
+                raise EvaluationError("not_run", Code.NO_GPU, message) from None
+            if not built_cuda_in_vain():
+                raise
+        if built_cuda_in_vain() and builds.last_failed:
+            raise EvaluationError("compile_error", Code.COMPILE_ERROR, str(builds.record.diagnostics[0]))
+        if built_cuda_in_vain():
+            message = "The CUDA sources compile, and there is no GPU here to run them on."
+            raise EvaluationError("not_run", Code.NO_GPU, message)
+
+
+def _check_stage(name: str, activity: str, need: Need, step: Step) -> Stage[Evaluation]:
+    """Return a stage that runs one step's checks, and is left out if none of them is enabled."""
+    return Stage(
+        name,
+        activity,
+        need,
+        lambda state: run_step(CHECKS, step, state.pair, state.main),
+        lambda state: any(check.step is step and check.enabled(state.job) for check in CHECKS),
+    )
+
+
+def _has_idle_time(state: Evaluation) -> bool:
+    """Return whether to warm the reference while the solution compiles.
+
+    A judge with a slot gets solutions that are built already, and one that may not run here may not need it.
+    """
+    return not state.slot and not state.may_not_run
+
+
+def _is_still_cold(state: Evaluation) -> bool:
+    return not state.is_reference_warm
+
+
+def _is_timed(state: Evaluation) -> bool:
+    return state.job.policy.timing.enabled
+
+
+def _is_timed_against_compile(state: Evaluation) -> bool:
+    return _is_timed(state) and state.job.options.against_compile
+
+
+_CPU, _SHARED, _ALONE = Need.CPU, Need.SHARED_DEVICE, Need.EXCLUSIVE_DEVICE
+STAGES: tuple[Stage[Evaluation], ...] = (
+    Stage("start", "starting", _CPU, Evaluation.start_workers),
+    Stage("reference", "preparing the reference", _CPU, Evaluation.prepare_reference),
+    Stage("reference", "preparing the reference", _SHARED, Evaluation.warm_reference, _has_idle_time),
+    Stage("load", "loading the solution", _CPU, Evaluation.load_solution),
+    Stage("reference", "preparing the reference", _SHARED, Evaluation.warm_reference, _is_still_cold),
+    _check_stage("sanitize", "running compute-sanitizer", _SHARED, Step.SANITIZE),
+    Stage("check", "checking", _SHARED, Evaluation.check_cases),
+    Stage(
+        "time", "compiling the reference", _SHARED, Evaluation.compile_reference, _is_timed_against_compile
+    ),
+    _check_stage("check", "checking", _ALONE, Step.EXCLUSIVE),
+    Stage("time", "timing", _ALONE, Evaluation.time, _is_timed),
+    Stage("profile", "finding which kernels ran", _SHARED, Evaluation.start_profilers),
+    Stage("profile", "finding which kernels ran", _ALONE, Evaluation.profile),
+    _check_stage("check", "trying extreme inputs", _SHARED, Step.LAST),
+)

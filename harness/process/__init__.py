@@ -1,0 +1,1 @@
+"""Child processes: starting, watching, containing and ending them, and the locks between them."""

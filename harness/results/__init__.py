@@ -1,0 +1,1 @@
+"""Results: their schema, their finding codes, their files, and the scores derived from them."""

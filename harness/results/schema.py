@@ -1,0 +1,267 @@
+"""A result is the record of one solution on one problem. docs/results.md describes every field."""
+
+import dataclasses
+import json
+import math
+import re
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, StrictBool, StrictInt
+
+from harness.errors import HarnessError
+from harness.results.codes import Code
+from harness.results.codes import Severity as Severity
+from harness.spec.policy import Policy
+from harness.spec.problem import Problem
+from harness.spec.solution import Solution
+
+SCHEMA = 1
+
+Status = Literal[
+    "pass",
+    "compiled",
+    "compile_error",
+    "runtime_error",
+    "crash",
+    "timeout",
+    "incorrect",
+    "invalid",
+    "not_run",
+    "problem_error",
+    "harness_error",
+]
+Verdict = Literal["faster", "tie", "slower"]
+SOLUTION_FAILURES = ("compile_error", "runtime_error", "crash", "timeout", "incorrect", "invalid")
+# The statuses that say something about the solution.
+JUDGED = ("pass", *SOLUTION_FAILURES)
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+_SENSITIVE_START, _SENSITIVE_END = "\x02", "\x03"
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    severity: Severity
+    message: str
+    # The place in the user's own source, where there is one.
+    file: str | None = None
+    line: StrictInt | None = None
+
+
+class EvaluationError(HarnessError):
+    """Ends an evaluation early, with its status and the finding that explains it."""
+
+    def __init__(self, status: Status, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status: Status = status
+        self.finding = Finding(str(code), "note" if status == "not_run" else "error", message)
+
+    def __reduce__(self) -> tuple[type["EvaluationError"], tuple[Status, str, str]]:
+        return EvaluationError, (self.status, self.finding.code, str(self))
+
+    def at(self, file: str | None, line: int | None) -> Self:
+        """Record the place in the user's source."""
+        self.finding = dataclasses.replace(self.finding, file=file, line=line)
+        return self
+
+    def within(self, context: str) -> Self:
+        """Put words in front of the message that say where it happened."""
+        self.args = (f"{context}: {self}",)
+        self.finding = dataclasses.replace(self.finding, message=str(self))
+        return self
+
+
+def sensitive(text: str) -> str:
+    """Mark a part of a message that holds the reference's values, so that it can be redacted."""
+    return f"{_SENSITIVE_START}{text}{_SENSITIVE_END}"
+
+
+def resolve_sensitive(message: str, redact: bool) -> str:
+    """Remove the marks of `sensitive`. With `redact`, remove the marked text too."""
+    if redact:
+        message = re.sub(f"{_SENSITIVE_START}[^{_SENSITIVE_END}]*{_SENSITIVE_END}?", "", message)
+    return message.replace(_SENSITIVE_START, "").replace(_SENSITIVE_END, "")
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    file: str | None
+    line: StrictInt | None
+    message: str
+    source: str | None = None
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line) if part)
+        return (
+            (f"{place}: " if place else "") + self.message + (f"\n    {self.source}" if self.source else "")
+        )
+
+
+@dataclass(frozen=True)
+class KernelResources:
+    name: str
+    arch: str
+    registers: StrictInt
+    shared_bytes: StrictInt
+    spill_bytes: StrictInt
+
+
+@dataclass
+class Build:
+    path: Literal["cache", "slim", "stock"] | None = None
+    reason: str | None = None
+    seconds: Number | None = None
+    count: StrictInt = 0
+    # Each build's name in the cache.
+    keys: list[str] = field(default_factory=list)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    kernels: list[KernelResources] = field(default_factory=list)
+
+
+@dataclass
+class SideTiming:
+    median_ms: Number
+    samples_ms: list[Number]
+    peak_memory_bytes: StrictInt | None
+    device_ms: Number | None = None
+    bandwidth_gb_s: Number | None = None
+    tflop_s: Number | None = None
+
+
+@dataclass
+class Rival:
+    """A further baseline, such as `torch.compile`, and the solution's speedup over it."""
+
+    speedup: Number
+    interval: tuple[Number, Number]
+    verdict: Verdict
+    reference: SideTiming
+
+
+@dataclass
+class Timing:
+    speedup: Number
+    interval: tuple[Number, Number]
+    verdict: Verdict
+    reference: SideTiming
+    solution: SideTiming
+    mode: str
+    against: dict[str, Rival] = field(default_factory=dict)
+    bytes_moved: StrictInt | None = None
+    flops: StrictInt | None = None
+    ceiling_bandwidth_gb_s: Number | None = None
+    ceiling_tflop_s: Number | None = None
+
+    @property
+    def ceiling_shares(self) -> tuple[float, float]:
+        """The solution's share of the device's bandwidth and of its FLOP/s, or 0 if that isn't known."""
+        bandwidth, flops = self.ceiling_bandwidth_gb_s, self.ceiling_tflop_s
+        return (
+            (self.solution.bandwidth_gb_s or 0) / bandwidth if bandwidth else 0,
+            (self.solution.tflop_s or 0) / flops if flops else 0,
+        )
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    name: str
+    ms: Number
+    launches: StrictInt
+
+
+@dataclass(frozen=True)
+class Launch:
+    name: str
+    start_ms: Number
+    ms: Number
+    stream: StrictInt
+
+
+@dataclass
+class Profile:
+    reference: list[KernelTime]
+    solution: list[KernelTime]
+    bound: str | None
+    advice: str
+    timelines: dict[str, list[Launch]]
+
+
+@dataclass
+class CustomKernels:
+    ran: StrictBool | None
+    share: Number | None
+    names: list[str]
+
+
+@dataclass(frozen=True)
+class Identity:
+    name: str
+    hash: str
+    path: str | None = None
+
+
+@dataclass
+class Result:
+    schema: StrictInt = SCHEMA
+    status: Status = "harness_error"
+    findings: list[Finding] = field(default_factory=list)
+    problem: Identity | None = None
+    solution: Identity | None = None
+    policy: Identity | None = None
+    author: str | None = None
+    time: str | None = None
+    seed: StrictInt | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    build: Build = field(default_factory=Build)
+    timing: Timing | None = None
+    custom_kernels: CustomKernels | None = None
+    profile: Profile | None = None
+    stages: dict[str, Number] = field(default_factory=dict)
+    containment: dict[str, StrictBool] | None = None
+    device: dict[str, Any] | None = None
+    versions: dict[str, str | None] = field(default_factory=dict)
+
+    def add(self, code: str, severity: Severity, message: str) -> None:
+        """Add a finding, unless the result has it already."""
+        finding = Finding(str(code), severity, message)
+        if finding not in self.findings:
+            self.findings.append(finding)
+
+    def report(self, code: Code, message: str) -> None:
+        """Add a finding with the severity that its code is declared with."""
+        self.add(code, code.severity, message)
+
+    def to_json(self) -> str:
+        return json.dumps(to_json_value(dataclasses.asdict(self)), allow_nan=False)
+
+
+def to_json_value(value: Any) -> Any:
+    """Convert a value to what strict JSON can hold. NaN and infinity become null."""
+    if isinstance(value, dict):
+        return {str(key): to_json_value(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_json_value(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, str | int) else repr(value)
+
+
+def new_result(problem: Problem | None, solution: Solution, policy: Policy) -> Result:
+    return Result(
+        problem=Identity(problem.name, problem.hash) if problem else None,
+        solution=Identity(solution.name, solution.hash, str(solution.path)),
+        policy=Identity(policy.name, policy.hash),
+        author=solution.author,
+        time=datetime.now(UTC).isoformat(timespec="milliseconds"),
+    )
+
+
+def error_result(
+    error: EvaluationError, problem: Problem | None, solution: Solution, policy: Policy
+) -> Result:
+    """Make the result of a job that failed before any judge could give one."""
+    result = new_result(problem, solution, policy)
+    result.status, result.findings = error.status, [error.finding]
+    return result

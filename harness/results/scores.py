@@ -1,0 +1,41 @@
+"""The scores that papers report, and a reward for reinforcement learning."""
+
+import math
+from collections.abc import Iterable
+
+from harness.results.schema import SOLUTION_FAILURES, Result, Verdict
+
+THRESHOLDS = (0.0, 0.5, 0.8, 1.0, 1.5, 2.0)
+
+
+def is_fast(speedup: float, verdict: Verdict, threshold: float) -> bool:
+    """Return whether a pass counts for fast_p. For p >= 1, its interval must exclude 1."""
+    return speedup > threshold and (threshold < 1 or verdict == "faster")
+
+
+def geometric_mean(values: Iterable[float]) -> float | None:
+    logs = [math.log(value) for value in values]
+    return math.exp(math.fsum(logs) / len(logs)) if logs else None
+
+
+def pass_at(k: int, samples: int, passes: int) -> float:
+    """Return the chance that k of the samples, drawn without replacement, include a pass."""
+    return 1 - math.comb(samples - passes, k) / math.comb(samples, k)
+
+
+def reward(result: Result) -> float | None:
+    """Return 1 plus the speedup for a pass, and 0 for a failure or if none of its own kernels ran.
+
+    An untimed pass earns 1. None means that the result says nothing about the solution, so that
+    sample should be dropped or tried again.
+    """
+    if result.status in SOLUTION_FAILURES:
+        return 0.0
+    if result.status != "pass" or not result.custom_kernels or result.custom_kernels.ran is None:
+        return None
+    if not result.custom_kernels.ran:
+        return 0.0
+    if not result.timing:
+        return 1.0
+    # A tie's ratio is noise, which must not be learnt from.
+    return 1 + (1.0 if result.timing.verdict == "tie" else result.timing.speedup)

@@ -1,0 +1,124 @@
+"""Writes and reads results, and keeps small computed values in the cache folder."""
+
+import json
+import os
+import re
+import reprlib
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from harness.errors import CorruptResultError, UsageError
+from harness.results.schema import SCHEMA, Result
+from harness.spec.sources import digest, type_adapter
+
+T = TypeVar("T")
+
+# A batch writes these beside its results.
+SUMMARY_FILE, EVAL_RESULTS_FILE = "summary.json", "eval_results.json"
+
+
+class NotAResultError(CorruptResultError):
+    """The file is valid JSON of another kind."""
+
+
+def write_atomically(path: Path, data: bytes | Iterable[bytes]) -> None:
+    """Write a file so that it gets its name only once it is complete."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        with temporary.open("xb") as stream:
+            stream.writelines([data] if isinstance(data, bytes) else data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_result(result: Result, path: Path) -> None:
+    write_atomically(path, (result.to_json() + "\n").encode())
+
+
+def save_result(result: Result, folder: Path) -> Path:
+    """Write the result under a new name in `folder`, so that no earlier one is lost."""
+    stamp = re.sub(r"\D", "", result.time or "")[:14]
+    parts = (result.problem.name if result.problem else "", result.author or "", stamp, secrets.token_hex(3))
+    path = folder / ("-".join(re.sub(r"[^\w]+", "_", part)[:40] for part in parts) + ".json")
+    write_result(result, path)
+    return path
+
+
+def parse_result(text: str | bytes) -> Result:
+    """Read a result's JSON, or raise CorruptResultError. Fields that a later version adds are ignored."""
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise CorruptResultError(str(error)) from None
+    if not isinstance(data, dict) or not data.keys() & {"schema", "status"}:
+        raise NotAResultError("it holds no result")
+    if data.get("schema") != SCHEMA:
+        raise CorruptResultError(f"its schema is {data.get('schema')!r:.20}, and this version reads {SCHEMA}")
+    try:
+        # Without this None, a missing status would get the dataclass's default.
+        result: Result = type_adapter(Result).validate_python({"status": None, **data})
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"]))
+        fault = "is missing" if first["type"] == "missing" else f"can't be {reprlib.repr(first['input'])}"
+        raise CorruptResultError(f"its field {field} {fault}") from None
+    if (timing := result.timing) and min(timing.speedup, *timing.interval, timing.solution.median_ms) <= 0:
+        raise CorruptResultError("a time in it isn't positive")
+    return result
+
+
+def read_result(path: Path) -> Result:
+    try:
+        return parse_result(path.read_bytes())
+    except OSError as error:
+        raise CorruptResultError(str(error)) from None
+
+
+def read_folders(folders: Iterable[Path], on_corrupt: Callable[[Path, str], None]) -> Iterator[Result]:
+    """Yield the results in and below the folders. `on_corrupt` gets each unreadable file and its cause."""
+    paths: set[Path] = set()
+    for folder in folders:
+        if not folder.exists():
+            raise UsageError(f"{folder} does not exist. Name a folder of results.")
+        paths.update(path.resolve() for path in (folder.rglob("*.json") if folder.is_dir() else [folder]))
+    for path in sorted(paths):
+        try:
+            result = read_result(path)
+            if not (result.problem and result.solution and result.policy and result.time):
+                raise CorruptResultError("it lacks its problem, solution, policy or time")
+        except CorruptResultError as error:
+            if not (isinstance(error, NotAResultError) and path.name in (EVAL_RESULTS_FILE, SUMMARY_FILE)):
+                on_corrupt(path, str(error))
+        else:
+            yield result
+
+
+def cache_root() -> Path:
+    if chosen := os.environ.get("KERNEL_HARNESS_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernel-harness"
+
+
+def cached_on_disk(
+    key: tuple[object, ...], kind: type[T], compute: Callable[[], T], keep: Callable[[], bool] = lambda: True
+) -> T:
+    """Return the value stored under `key`, or compute it and, if `keep()` is true afterwards, store it."""
+    path = cache_root() / "facts" / f"{digest(repr(key))[:32]}.json"
+    adapter = type_adapter(kind)
+    with suppress(OSError, ValueError):
+        stored: T = adapter.validate_json(path.read_bytes())
+        return stored
+    value = compute()
+    if keep():
+        with suppress(OSError, ValueError):
+            write_atomically(path, adapter.dump_json(value))
+    return value

@@ -1,0 +1,152 @@
+"""Finds a Ray cluster's nodes, and starts a pool on each. Nodes that join later are used too."""
+
+import logging
+import time
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+import harness
+from harness.errors import NodeLostError, UsageError
+from harness.results.codes import Code
+from harness.results.schema import EvaluationError, Result
+from harness.scheduling.node import NodeActor, NodeInfo
+from harness.scheduling.pool import Compiled, Isolation, JudgeInfo, Pool
+from harness.spec.job import CompileJob, Job, Progress
+
+# How long a batch waits for a node to judge on, once it has none.
+_MAX_IDLE_SECONDS = 120
+_LIST_SECONDS = 2
+# Far above what the scheduler sends at once.
+_ACTOR_THREADS = 1000
+
+
+class RemotePool:
+    """The scheduler's handle on one node."""
+
+    def __init__(self, cluster: "Cluster", actor: Any, builders: int, judges: list[JudgeInfo]) -> None:
+        self._cluster, self._actor = cluster, actor
+        self.builders, self.judges = builders, judges
+
+    def compile(self, job: CompileJob, progress: Progress) -> Compiled:
+        compiled: Compiled = _answer(self._actor.compile.remote(job, self._cluster.archs))
+        return compiled
+
+    def estimate_memory(self, job: Job) -> float:
+        return float(_answer(self._actor.estimate_memory.remote(job)))
+
+    def judge(
+        self, number: int, job: Job, compiled: Compiled | None, isolation: Isolation, progress: Progress
+    ) -> Result:
+        result: Result = _answer(self._actor.judge.remote(number, job, compiled, isolation))
+        return result
+
+    def close(self) -> None:
+        ray.kill(self._actor)
+
+
+def _answer(reference: Any) -> Any:
+    try:
+        return ray.get(reference)
+    except ray.exceptions.RayTaskError as error:
+        raise EvaluationError(
+            "harness_error", Code.INTERNAL_ERROR, f"A node failed: {error.cause!r:.500}"
+        ) from None
+    except ray.exceptions.RayError:
+        raise NodeLostError from None
+
+
+class Cluster:
+    def __init__(self, address: str, device: str, progress: Progress) -> None:
+        self._address, self._device, self._progress = address, device, progress
+        self.archs: str | None = None
+        self._seen: set[str] = set()
+        self._starting: dict[Any, tuple[Any, bool, bool]] = {}
+        self._last_listed = self._last_had_judges = 0.0
+        self._last_failure = ""
+        self._joined = False
+
+    def _join(self) -> None:
+        self._progress("waiting for the cluster")
+        # The nodes get this copy of the harness, so that none judges by other rules.
+        environment = {"py_modules": [str(Path(harness.__file__).parent)]}
+        options: dict[str, Any] = {"include_dashboard": False} if self._address == "local" else {}
+        try:
+            ray.init(
+                self._address,
+                runtime_env=environment,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+                **options,
+            )
+        except (ConnectionError, ValueError, RuntimeError) as error:
+            raise UsageError(
+                f"Can't join the Ray cluster at {self._address}: {str(error)[:300]} Check the address, or"
+                " pass --ray local."
+            ) from None
+        self._joined, self._last_had_judges = True, time.monotonic()
+
+    def discover(self, judge_count: int) -> list[Pool]:
+        """Return the pools that have become ready since the last call."""
+        if not self._joined:
+            self._join()
+        now = time.monotonic()
+        if now - self._last_listed > _LIST_SECONDS:
+            self._last_listed = now
+            self._start_actors()
+        if judge_count or any(judges for *_, judges in self._starting.values()):
+            self._last_had_judges = now
+        elif now - self._last_had_judges > _MAX_IDLE_SECONDS:
+            message = (
+                "The cluster has no node to judge on. Add one and run again, which resumes."
+                f" {self._last_failure}"
+            )
+            raise EvaluationError("harness_error", Code.NODE_LOST, message.strip())
+        # A builder is of no use until a judge has said what to build for.
+        awaited = [start for start, (*_, judges) in self._starting.items() if judges or self.archs]
+        ready, _ = ray.wait(awaited, num_returns=len(awaited), timeout=0) if awaited else ([], [])
+        return [node for reference in ready if (node := self._started(reference))]
+
+    def _start_actors(self) -> None:
+        nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+        if self._device == "auto":
+            # This is decided once, so that losing the GPUs doesn't move the batch to the CPUs.
+            self._device = "cuda" if any(have.get("GPU") for have in nodes.values()) else "cpu"
+        on_gpus = self._device != "cpu"
+        # On CPUs, the nodes started with a `judge` resource stand for those with a GPU.
+        judges = {name for name, have in nodes.items() if have.get("GPU" if on_gpus else "judge")}
+        builders = {name for name, have in nodes.items() if have.get("CPU")}
+        judges = judges or (set() if on_gpus else builders)
+        builders = builders - judges or judges
+        for name in (judges | builders) - self._seen:
+            self._seen.add(name)
+            actor: Any = (
+                ray.remote(NodeActor)
+                .options(
+                    num_cpus=0,
+                    num_gpus=nodes[name]["GPU"] if on_gpus and name in judges else 0,
+                    max_concurrency=_ACTOR_THREADS,
+                    scheduling_strategy=NodeAffinitySchedulingStrategy(name, soft=False),
+                )
+                .remote()
+            )
+            started = actor.start.remote(self._device if name in judges else None)
+            self._starting[started] = actor, name in builders, name in judges
+
+    def _started(self, reference: Any) -> Pool | None:
+        actor, builds, judges = self._starting.pop(reference)
+        try:
+            node: NodeInfo = ray.get(reference)
+        except ray.exceptions.RayError as error:
+            self._last_failure = f"One couldn't start: {str(error)[-300:]}"
+            self._progress(f"waiting for nodes. {self._last_failure}")
+            return None
+        if judges:
+            self.archs = self.archs or node.archs
+        return RemotePool(self, actor, node.builders if builds else 0, node.judges)
+
+    def close(self) -> None:
+        if self._joined:
+            ray.shutdown()

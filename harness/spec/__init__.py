@@ -1,0 +1,1 @@
+"""What users hand in: problems, solutions, policies, and the options of a run."""

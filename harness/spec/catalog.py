@@ -1,0 +1,105 @@
+"""Finds problems, solutions and policies by name: in the working folder first, then among those shipped."""
+
+import ast
+import dataclasses
+import re
+from pathlib import Path
+
+from harness.errors import UsageError, unknown_name
+from harness.spec.policy import Policy, load_policy
+from harness.spec.problem import Problem, load_problem
+from harness.spec.solution import Solution, load_solution
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
+SHIPPED_AUTHOR = "kernel-harness"
+
+
+def problems_in(folder: Path) -> dict[str, Path]:
+    paths = {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+    return paths | {path.parent.name: path.parent for path in sorted(folder.glob("*/model.py"))}
+
+
+def problem_paths(collection: Path | None = None) -> dict[str, Path]:
+    """Return the known problems by name.
+
+    `collection` is a folder of problems, or a KernelBench checkout, whose names look like `level2/33`.
+    """
+    if collection is None:
+        return problems_in(SHIPPED / "problems") | problems_in(Path.cwd() / "problems")
+    if not collection.is_dir():
+        raise UsageError(f"{collection} is not a folder. Give --problems a folder of problems.")
+    collection = collection.resolve()
+    folders = [collection, *collection.glob("level*"), *collection.glob("KernelBench/level*")]
+    numbered = {
+        f"{folder.name}/{path.name.partition('_')[0]}": path
+        for folder in sorted(folders)
+        if re.fullmatch(r"level\d+", folder.name)
+        for path in sorted(folder.glob("[0-9]*_*.py"), key=lambda path: (path.name.index("_"), path))
+    }
+    inner = collection / "problems"
+    return numbered or problems_in(inner if inner.is_dir() else collection)
+
+
+def with_aliases(paths: dict[str, Path]) -> dict[str, Path]:
+    """Add each numbered problem under its file's name too, with and without its level."""
+    aliases = {
+        prefix + name: path
+        for key, path in paths.items()
+        if "/" in key
+        for prefix in ("", f"{path.parent.name}/", f"KernelBench/{path.parent.name}/")
+        for name in (path.stem, path.name)
+    }
+    return aliases | paths
+
+
+def policy_paths() -> dict[str, Path]:
+    # Shipped names win: many projects have a configs/ folder of their own.
+    return {path.stem: path for root in (Path.cwd(), SHIPPED) for path in sorted(root.glob("configs/*.yaml"))}
+
+
+def find_problem(name: str, collection: Path | None = None) -> Problem:
+    known = with_aliases(problem_paths(collection))
+    if name in known:
+        return load_problem(known[name])
+    if re.fullmatch(r"level\d+/\d+", name) and not Path(name).exists():
+        if collection:
+            raise unknown_name("problem", name, known)
+        raise UsageError(f"To find {name}, name a KernelBench checkout with --problems.")
+    if "/" in name or name.endswith(".py") or Path(name, "model.py").is_file():
+        return load_problem(Path(name))
+    raise unknown_name("problem", name, known)
+
+
+def find_policy(name: str) -> Policy:
+    known = policy_paths()
+    if name in known:
+        return load_policy(known[name])
+    if "/" in name or name.endswith((".yaml", ".yml")):
+        return load_policy(Path(name))
+    raise unknown_name("policy", name, known)
+
+
+def solution_paths(problem: Problem) -> list[Path]:
+    folder = problem.path.resolve().parent
+    in_folder = problem.path.name == "model.py"
+    paths = list(folder.glob("model_new.py")) if in_folder else []
+    if any(getattr(node, "name", None) == "ModelNew" for node in ast.parse(problem.source).body):
+        paths.append(problem.path)
+    problems = folder.parent if in_folder else folder
+    roots = [problems.parent] if problems.name == "problems" else []
+    for root in (*roots, Path.cwd()):
+        paths += [author / f"{problem.name}.py" for author in sorted(root.glob("solutions/*"))]
+    return list(dict.fromkeys(path.resolve() for path in paths if path.is_file()))
+
+
+def find_solutions(problem: Problem) -> list[Solution]:
+    solutions = [load_solution(path) for path in solution_paths(problem)]
+    if not solutions:
+        raise UsageError(f"No solution of {problem.name} was found. Name one with --solution FILE.")
+    return [with_shipped_author(solution) for solution in solutions]
+
+
+def with_shipped_author(solution: Solution) -> Solution:
+    is_shipped = solution.path.is_relative_to(SHIPPED / "problems")
+    return dataclasses.replace(solution, author=SHIPPED_AUTHOR) if is_shipped else solution

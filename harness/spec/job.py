@@ -1,0 +1,88 @@
+"""A job is everything that one verdict depends on: a problem, a solution, a policy and options."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from harness.spec.policy import Policy
+from harness.spec.problem import MAIN_CASE, Problem
+from harness.spec.solution import Solution
+
+Phase = Literal["forward", "backward"]
+# Receives a few words on what a job is doing now.
+Progress = Callable[[str], None]
+
+
+def no_progress(activity: str) -> None:
+    """Discard a progress message."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One case of a problem, run forward only or with its backward pass."""
+
+    case: str
+    constants: Mapping[str, Any]
+    phase: Phase = "forward"
+
+
+@dataclass(frozen=True)
+class Options:
+    """The choices of one run that belong to neither the problem nor the policy."""
+
+    device: str = "auto"
+    # Naming a case, or setting a constant, makes that the only case that is checked.
+    case: str | None = None
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    seed: int | None = None
+    backward: bool = False
+    against_compile: bool = False
+    profile: bool = False
+    sanitize: bool = False
+    # Keeps the reference's values out of messages.
+    discreet: bool = False
+
+    def timed_workload(self, problem: Problem) -> Workload:
+        """Return the workload that is timed. Raise UsageError for an unknown case or constant."""
+        case = self.case or MAIN_CASE
+        return Workload(case, problem.constants(case, self.constants))
+
+
+@dataclass(frozen=True)
+class Job:
+    problem: Problem
+    solution: Solution
+    policy: Policy
+    options: Options = field(default_factory=Options)
+
+    @functools.cached_property
+    def workloads(self) -> list[Workload]:
+        """Every workload that is checked, case by case. The first is the one that is timed."""
+        timed = self.options.timed_workload(self.problem)
+        cases = {timed.case: timed.constants}
+        if "cases" in self.policy.checks and not (self.options.case or self.options.constants):
+            cases |= {case: self.problem.constants(case, {}) for case in self.problem.cases}
+        phases: list[Phase] = ["forward", "backward"] if self.checks_gradients else ["forward"]
+        return [Workload(case, constants, phase) for case, constants in cases.items() for phase in phases]
+
+    @property
+    def further_cases(self) -> list[Workload]:
+        """The forward workload of each case that is checked but not timed."""
+        return [workload for workload in self.workloads[1:] if workload.phase == "forward"]
+
+    @property
+    def checks_gradients(self) -> bool:
+        return self.options.backward or self.problem.backward
+
+
+@dataclass(frozen=True)
+class CompileJob:
+    """A solution to build without judging it."""
+
+    solution: Solution
+    # It is needed only if the solution builds in a constructor that takes arguments, or in `forward`.
+    problem: Problem | None = None
+    policy: Policy = field(default_factory=Policy)
+    # If so, a solution that builds at import isn't constructed.
+    only_fill_cache: bool = False

@@ -1,0 +1,75 @@
+"""A policy says what to check and how to time. A key that a file leaves out has its value in `strict`."""
+
+import contextlib
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal, get_args
+
+from pydantic import BeforeValidator, Field, StrictBool
+
+from harness.errors import UsageError
+from harness.spec.sources import SECTION, digest, read_yaml
+
+Precision = Literal["fp32", "tf32", "fp16", "bf16"]
+Check = Literal[
+    "memory", "state", "modes", "replay", "variations", "parameters", "cases", "stability", "audit"
+]
+
+
+def _parse_number(value: object) -> object:
+    """Accept `1e-2`, which YAML reads as a string, and `1e3` where a whole number is wanted."""
+    if isinstance(value, str | float):
+        with contextlib.suppress(ValueError):
+            number = float(value)
+            return int(number) if number.is_integer() else number
+    return value
+
+
+Count = Annotated[int, Field(strict=True, gt=0), BeforeValidator(_parse_number)]
+Amount = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False), BeforeValidator(_parse_number)]
+
+
+@dataclass(frozen=True)
+class BuildPolicy:
+    path: Literal["auto", "stock"] = "auto"
+    timeout: Amount = 900
+
+
+@dataclass(frozen=True)
+class TimingPolicy:
+    enabled: StrictBool = True
+    mode: Literal["train", "eval"] = "train"
+    warmup_seconds: Amount = 0.1
+    budget_seconds: Amount = 0.8
+    min_rounds: Count = 10
+    max_rounds: Count = 1000
+    target_width: Amount = 0.01
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory_fraction: Amount = 0.5
+    processes: Count = 128
+
+
+@dataclass(frozen=True)
+class Policy:
+    name: str = "strict"
+    hash: str = ""
+    precision: Precision = "fp32"
+    timeout: Amount = 120
+    comparison: Literal["scaled", "allclose"] = "scaled"
+    trials: Count = 3
+    checks: tuple[Check, ...] = get_args(Check)
+    require_custom_kernel: StrictBool = False
+    build: Annotated[BuildPolicy, SECTION] = field(default_factory=BuildPolicy)
+    timing: Annotated[TimingPolicy, SECTION] = field(default_factory=TimingPolicy)
+    limits: Annotated[Limits, SECTION] = field(default_factory=Limits)
+
+
+def load_policy(path: Path) -> Policy:
+    policy, text = read_yaml(path, Policy, "policy key", reserved=("name", "hash"))
+    if policy.timing.min_rounds > policy.timing.max_rounds:
+        raise UsageError(f"{path}: timing.min_rounds is above timing.max_rounds. Lower it.")
+    return dataclasses.replace(policy, name=path.stem, hash=digest(text))

@@ -1,0 +1,178 @@
+"""A problem is a reference model's source, and the settings in its problem.yaml."""
+
+import ast
+import contextlib
+import functools
+import linecache
+import sys
+import types
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, BeforeValidator, StrictBool
+
+from harness.errors import UsageError, unknown_name
+from harness.spec.sources import SECTION, digest, read_text, read_yaml
+
+MAIN_CASE = "main"
+Variation = Literal["sign", "negative", "large", "small", "offset", "extreme"]
+VARIATIONS = get_args(Variation)
+_OVERRIDES = "__constants__"
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    path: Path
+    source: str
+    hash: str
+    description: str = ""
+    cases: Mapping[str, Mapping[str, Any]] = field(default_factory=lambda: {MAIN_CASE: {}})
+    backward: bool = False
+    skipped_variations: tuple[str, ...] = ()
+    fixed_inputs: tuple[int, ...] = ()
+
+    def constants(self, case: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the top-level constants that `case` changes, with `overrides` on top."""
+        if case not in self.cases:
+            raise unknown_name(f"case of {self.name}", case, self.cases)
+        changed = {**self.cases[case], **overrides}
+        for name in changed.keys() - self.constant_names:
+            raise unknown_name(f"constant of {self.name}", name, self.constant_names)
+        return changed
+
+    @functools.cached_property
+    def constant_names(self) -> set[str]:
+        return {name for statement in ast.parse(self.source).body for name in bound_names(statement)}
+
+
+def bound_names(statement: ast.stmt) -> list[str]:
+    """Return the names that a plain assignment binds."""
+    if isinstance(statement, ast.Assign):
+        targets = statement.targets
+    elif isinstance(statement, ast.AnnAssign | ast.AugAssign):
+        targets = [statement.target]
+    else:
+        return []
+    nodes = (node for target in targets for node in ast.walk(target))
+    return [node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+
+
+def parse_value(text: str) -> Any:
+    """Read a constant as a user types it: a Python literal, or else a string."""
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return ast.literal_eval(text.strip())
+    return {"true": True, "false": False}.get(text, text)
+
+
+def _parse_constant(value: Any) -> Any:
+    """Accept `1e-5` and `(3, 3)`, which YAML reads as strings."""
+    parsed = parse_value(value) if isinstance(value, str) else value
+    return parsed if isinstance(parsed, float | tuple) else value
+
+
+def _as_text(value: object) -> str:
+    return "" if value is None else str(value).strip()
+
+
+_Case = Annotated[dict[str, Annotated[Any, AfterValidator(_parse_constant)]], SECTION]
+
+
+@dataclass(frozen=True)
+class VariationSettings:
+    skip: tuple[Variation, ...] = ()
+    fixed_inputs: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class ProblemSettings:
+    """The contents of a problem.yaml."""
+
+    description: Annotated[str, BeforeValidator(_as_text)] = ""
+    cases: Annotated[dict[str, _Case], SECTION] = field(default_factory=dict)
+    backward: StrictBool = False
+    variations: Annotated[VariationSettings, SECTION] = field(default_factory=VariationSettings)
+
+
+def problem_from_text(source: str, path: Path) -> Problem:
+    try:
+        ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        place = f"{path}:{getattr(error, 'lineno', None) or 1}"
+        raise UsageError(f"{place} is not valid Python: {getattr(error, 'msg', error)}.") from None
+    return Problem(path.stem, path, source, digest(source))
+
+
+def load_problem(path: Path) -> Problem:
+    """Load a folder that holds a model.py, or a single file in KernelBench's format."""
+    path = path.absolute()
+    model = path / "model.py" if path.is_dir() else path
+    source = read_text(model)
+    single_file = problem_from_text(source, model)
+    if model.name != "model.py":
+        return single_file
+    name, settings_path = model.resolve().parent.name, model.with_name("problem.yaml")
+    if not settings_path.exists():
+        return Problem(name, model, source, digest(source))
+    settings, text = read_yaml(settings_path, ProblemSettings, "key")
+    if settings.cases.get(MAIN_CASE):
+        raise UsageError(
+            f"{settings_path}: the case 'main' is model.py as written. Give this case another name."
+        )
+    problem = Problem(
+        name,
+        model,
+        source,
+        digest(source, text),
+        description=settings.description,
+        cases={MAIN_CASE: {}, **settings.cases},
+        backward=settings.backward,
+        skipped_variations=settings.variations.skip,
+        fixed_inputs=settings.variations.fixed_inputs,
+    )
+    for case in problem.cases:
+        try:
+            problem.constants(case, {})
+        except UsageError as error:
+            raise UsageError(f"{settings_path}, case {case!r}: {error}") from None
+    return problem
+
+
+def import_problem(problem: Problem, constants: Mapping[str, Any]) -> types.ModuleType:
+    """Run the problem's source as a module, with `constants` changed.
+
+    The module has the same name in every process, so inputs of the problem's own classes can be pickled.
+    """
+    module = new_module(f"problem_{digest(problem.hash, repr(constants))[:16]}", problem.path)
+    execute_problem(module, problem, constants)
+    return module
+
+
+def new_module(name: str, path: Path) -> types.ModuleType:
+    """Create an empty module for the file at `path`, which can import the files beside it."""
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__file__ = str(path)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    return module
+
+
+def execute_problem(module: types.ModuleType, problem: Problem, constants: Mapping[str, Any]) -> None:
+    """Run the problem in `module`. A constant is set again after its assignment, so derived ones follow."""
+    tree = ast.parse(problem.source, str(problem.path))
+    body = []
+    for statement in tree.body:
+        changed = [name for name in bound_names(statement) if name in constants]
+        overrides = "\n".join(f"{name} = {_OVERRIDES}[{name!r}]" for name in changed)
+        body += [statement, *ast.parse(overrides).body]
+    tree.body = body
+    vars(module)[_OVERRIDES] = constants
+    execute(module, tree, problem.path, problem.source)
+
+
+def execute(module: types.ModuleType, tree: ast.Module, path: Path, source: str) -> None:
+    # Triton reads a kernel's source back, and must get the text that is being judged.
+    linecache.cache[str(path)] = (len(source), None, source.splitlines(keepends=True), str(path))
+    exec(compile(tree, str(path), "exec", dont_inherit=True), vars(module))

@@ -1,1 +1,0 @@
-"""Judging in processes of their own, for callers that use many devices or threads. Imports no torch."""

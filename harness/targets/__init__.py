@@ -1,0 +1,56 @@
+"""The kinds of device that code can run on, and choosing one by name."""
+
+import re
+
+from harness.errors import unknown_name
+from harness.results.codes import Code
+from harness.results.schema import EvaluationError
+from harness.targets.base import Target
+from harness.targets.cpu import CpuTarget
+from harness.targets.cuda import CudaTarget
+
+# In the order that `auto` prefers them.
+TARGETS: tuple[type[Target], ...] = (
+    CudaTarget,
+    CpuTarget,
+)
+
+
+def device_names() -> list[str]:
+    """Return the forms that a device's name can take."""
+    names = ["auto"]
+    for kind in TARGETS:
+        names += [kind.type, f"{kind.type}:N"] if kind.is_numbered else [kind.type]
+    return names
+
+
+def check_name(name: str) -> str:
+    """Return `name`, or raise UsageError if it can't name a device."""
+    if not re.fullmatch("|".join(device_names()).replace(":N", r":\d+"), name):
+        raise unknown_name("device", name, (form.replace(":N", ":0") for form in device_names()))
+    return name
+
+
+def cpu() -> Target:
+    return CpuTarget.discover()[0]
+
+
+def gpus() -> tuple[Target, ...]:
+    return CudaTarget.discover()
+
+
+def find_all(name: str) -> tuple[Target, ...]:
+    """Return every device that a name stands for. Raise EvaluationError if this machine has none."""
+    kind_name, _, index = check_name(name).partition(":")
+    found = next(
+        (kind.discover() for kind in TARGETS if kind_name in ("auto", kind.type) and kind.discover()), ()
+    )
+    if int(index or 0) >= len(found):
+        message = f"{name} was asked for, and this machine has {len(found)} usable GPUs."
+        raise EvaluationError("not_run", Code.NO_GPU, message)
+    return (found[int(index)],) if index else found
+
+
+def choose(name: str, prefer_cpu: bool = False) -> Target:
+    """Return the one device that a single evaluation runs on."""
+    return cpu() if name == "auto" and prefer_cpu else find_all(name)[0]

@@ -1,0 +1,252 @@
+"""An NVIDIA GPU as a target."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import dataclasses
+import functools
+import re
+import uuid
+import weakref
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, Self
+
+import pynvml
+
+from harness.results.codes import Code
+from harness.results.schema import EvaluationError, Launch, Result
+from harness.spec.solution import Solution
+from harness.targets import cuda_driver as driver
+from harness.targets.base import Ceilings, Stopwatch, Target, Trace
+from harness.targets.cuda_stopwatch import CudaStopwatch
+from harness.targets.profiler import events_of, launch_of
+
+if TYPE_CHECKING:
+    import torch
+
+_L2_CACHE_SIZE, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 38, 75, 76
+_THROTTLE_CAUSES = {
+    0x4: "its power cap",
+    0x8: "a hardware slowdown",
+    0x20: "its temperature",
+    0x40: "its temperature",
+    0x80: "a power brake",
+}
+# A kernel's time hardly varies, so a few traced calls are enough, and one if they are long.
+_TRACED_CALLS, _LONG_CALL_MS = 3, 100
+
+
+class CudaTarget(Target):
+    type = "cuda"
+    is_numbered = runs_cuda = has_tf32 = True
+    runs_on_host = False
+    # Reading alone is somewhat faster than the copy that the bandwidth is measured with.
+    ceilings = Ceilings(1 << 30, matrix_size=4096, batch=8, multiplies_halves=True, bandwidth_headroom=1.3)
+
+    @classmethod
+    @functools.cache
+    def discover(cls) -> tuple[Self, ...]:
+        try:
+            driver.call("cuInit", 0)
+            return tuple(cls._at(index) for index in range(driver.query(ctypes.c_int, "cuDeviceGetCount")))
+        except (OSError, driver.DriverError):
+            return ()
+
+    @classmethod
+    def _at(cls, index: int) -> Self:
+        name, identity = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+        driver.call("cuDeviceGetName", name, len(name), index)
+        driver.call("cuDeviceGetUuid_v2", identity, index)
+        cache, major, minor = (
+            driver.query(ctypes.c_int, "cuDeviceGetAttribute", attribute, index)
+            for attribute in (_L2_CACHE_SIZE, _CAPABILITY_MAJOR, _CAPABILITY_MINOR)
+        )
+        return cls(
+            name.value.decode(), cache, index, f"GPU-{uuid.UUID(bytes=identity.raw)}", f"{major}.{minor}"
+        )
+
+    def may_not_run(self, solution: Solution) -> bool:
+        return False
+
+    def memory_bytes(self) -> int:
+        return int(driver.query(ctypes.c_size_t, "cuDeviceTotalMem_v2", self.index))
+
+    def _nvml_handle(self) -> object:
+        pynvml.nvmlInit()
+        return pynvml.nvmlDeviceGetHandleByUUID(self.uuid)
+
+    def free_memory_share(self) -> float:
+        with contextlib.suppress(pynvml.NVMLError):
+            memory = pynvml.nvmlDeviceGetMemoryInfo(self._nvml_handle())
+            return float(memory.free / memory.total)
+        return 1.0
+
+    def report_conditions(self, result: Result, own_processes: int) -> None:
+        with contextlib.suppress(pynvml.NVMLError):
+            handle = self._nvml_handle()
+            reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)
+            if causes := sorted({cause for bit, cause in _THROTTLE_CAUSES.items() if reasons & bit}):
+                clock = pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)
+                message = (
+                    f"The GPU was held to {clock} MHz by {' and '.join(causes)}. This affected both sides."
+                )
+                result.report(Code.THROTTLED, message)
+            # Processes are counted rather than identified, because in a container the ids are the host's.
+            if (others := len(pynvml.nvmlDeviceGetComputeRunningProcesses(handle)) - own_processes) > 0:
+                message = (
+                    f"{others} other processes had the GPU open. If they ran kernels, both sides' times are"
+                    " too long."
+                )
+                result.report(Code.GPU_SHARED, message)
+
+    @property
+    def torch_device(self) -> torch.device:
+        import torch
+
+        return torch.device(str(self))
+
+    def check_usable(self, result: Result) -> None:
+        import torch
+
+        result.versions["driver"] = None
+        with contextlib.suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            result.versions["driver"] = str(pynvml.nvmlSystemGetDriverVersion())
+        if not torch.cuda.is_available():
+            message = (
+                f"torch {torch.__version__} can't use the {self.name}. Run `doctor`, or pass --device cpu."
+            )
+            raise EvaluationError("not_run", Code.NO_GPU, message)
+
+    def activate(self) -> None:
+        import torch
+
+        torch.cuda.init()
+        torch.cuda.set_device(self.torch_device)
+
+    def for_worker(self) -> tuple[Self, dict[str, str]]:
+        return dataclasses.replace(self, index=0), {"CUDA_VISIBLE_DEVICES": self.uuid or ""}
+
+    def generators(self) -> list[torch.Generator]:
+        import torch
+
+        return [torch.default_generator, torch.cuda.default_generators[self.index or 0]]
+
+    def synchronize(self) -> None:
+        import torch
+
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize(self.index)
+
+    def load_libraries(self, problem_source: str) -> None:
+        """Load cuBLAS and cuDNN, which takes half a second."""
+        import torch
+
+        with contextlib.suppress(RuntimeError), torch.no_grad():
+            square = torch.zeros(2, 8, 8, 8, device=self.torch_device)
+            if re.search(r"Linear|matmul|mm\(|@", problem_source):
+                torch.matmul(square, square)
+            if re.search(r"[cC]onv", problem_source):
+                torch.conv2d(square, square[:, :, :3, :3].contiguous())
+
+    def allocate_shared(self, size: int) -> tuple[int, int]:
+        import torch
+
+        try:
+            return driver.allocate(size, self.index or 0)
+        except driver.DriverError as error:
+            if error.code != driver.OUT_OF_MEMORY:
+                raise
+            raise torch.OutOfMemoryError(f"another {size / 1e9:.1f} GB doesn't fit on the GPU") from None
+
+    def map_shared(self, descriptor: int, size: int) -> torch.Tensor:
+        import torch
+
+        address = driver.map_descriptor(descriptor, size, self.index or 0)
+        layout = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 2}
+        mapping = _Mapping(__cuda_array_interface__=layout)
+        weakref.finalize(mapping, self._unmap, address, size).atexit = False
+        return torch.as_tensor(mapping, device=self.torch_device)
+
+    def _unmap(self, address: int, size: int) -> None:
+        self.synchronize()
+        driver.unmap(address, size)
+
+    def copy(self, destination: int, source: int, size: int) -> None:
+        addresses = ctypes.c_void_p(destination), ctypes.c_void_p(source)
+        driver.call("cuMemcpyAsync", *addresses, ctypes.c_size_t(size), None)
+
+    def memory_in_use(self) -> float:
+        import torch
+
+        free, total = torch.cuda.mem_get_info()
+        return 1 - free / total
+
+    def reserved_bytes(self) -> int:
+        import torch
+
+        return torch.cuda.memory_reserved()
+
+    def release_cached_memory(self) -> None:
+        import torch
+
+        torch.cuda.empty_cache()
+
+    def stopwatch(self) -> Stopwatch:
+        return CudaStopwatch(self.cache_bytes)
+
+    def start_profiler(self) -> None:
+        _launches_of(lambda: None)
+
+    def trace(self, call: Callable[[], Any], stopwatch: Stopwatch, extensions: Iterable[Any]) -> Trace:
+        import torch
+
+        torch.cuda.reset_peak_memory_stats()
+        held = torch.cuda.memory_allocated()
+        calls = []
+        for _ in range(_TRACED_CALLS):
+            stopwatch.flush()
+            calls.append(_launches_of(call))
+            if _total_ms(calls[-1]) > _LONG_CALL_MS:
+                break
+        kernels = sorted(calls, key=_total_ms)[len(calls) // 2]
+        total_ms, peak_bytes = _total_ms(kernels), torch.cuda.max_memory_allocated() - held
+        return Trace(kernels, total_ms, total_ms if kernels else None, peak_bytes)
+
+    def own_kernels(
+        self, reference: Trace, trace: Trace, solution: Solution, result: Result
+    ) -> list[Launch] | None:
+        if not reference.kernels and not trace.kernels:
+            return None
+        built = {_base_name(kernel.name) for kernel in result.build.kernels}
+        # Triton and NVRTC name a kernel by its bare function name.
+        defined = set(re.findall(r"\b(?:def|void)\s+(\w+)", "\n".join(solution.files.values())))
+        return [each for each in trace.kernels if _base_name(each.name) in built or each.name in defined]
+
+
+class _Mapping(SimpleNamespace):
+    """Owns mapped memory. Unlike its base class, it can be weakly referenced."""
+
+
+def _launches_of(call: Callable[[], Any]) -> list[Launch]:
+    """Return each kernel, copy and fill that the call launches."""
+    from torch._C._autograd import DeviceType
+    from torch.autograd import profiler
+
+    with profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True) as recorded:
+        call()
+    events = [event for event in events_of(recorded) if event.device_type() == DeviceType.CUDA]
+    first = min((event.start_ns() for event in events), default=0)
+    return [launch_of(event, first, event.device_resource_id()) for event in events]
+
+
+def _total_ms(launches: list[Launch]) -> float:
+    return sum(launch.ms for launch in launches)
+
+
+def _base_name(name: str) -> str:
+    """Strip a kernel's return type, template arguments and parameters, which demanglers spell differently."""
+    name = re.sub(r"\(anonymous namespace\)::|<unnamed>::|_GLOBAL__N_\w*::", "", name)
+    return re.split(r"[<(]", name)[0].rpartition(" ")[2]

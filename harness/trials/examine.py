@@ -1,0 +1,186 @@
+"""The rules that every trial must meet, whichever check asked for it."""
+
+import math
+
+import torch
+
+from harness.compare import location
+from harness.compare.location import listed
+from harness.compare.metrics import FLOORS, Difference, Tolerance, flatten
+from harness.results.codes import Code
+from harness.results.schema import EvaluationError, sensitive
+from harness.trials import agreement
+from harness.trials.agreement import Mismatch
+from harness.trials.pair import GRADIENT, STATE, ModelPair, Trial
+from harness.worker.model_client import CallResult
+from harness.worker.protocol import CallReport, InspectOutputs, Output
+
+# How long a thread that is still running gets to show that it writes an output.
+_THREAD_SECONDS = 0.3
+# KernelBench's tolerances.
+_ALLCLOSE = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 1e-2}
+_ALLCLOSE_CHUNK = 1 << 24
+
+
+class MismatchError(EvaluationError):
+    """The solution's values are wrong, by `relative` of their size."""
+
+    def __init__(self, code: Code, message: str, relative: float) -> None:
+        super().__init__("incorrect", code, message)
+        self.relative = relative
+
+
+def require(pair: ModelPair, trial: Trial, code: Code | None = None, context: str = "") -> None:
+    """Raise EvaluationError unless the trial passes. `code` and `context` are as for `rejection`."""
+    if mismatch := examine(pair, trial):
+        require_finished(pair)
+        raise rejection(mismatch, code, context)
+
+
+def rejection(mismatch: Mismatch, code: Code | None = None, context: str = "") -> MismatchError:
+    """Make the error for a mismatch.
+
+    A check passes its own `code`, and some words of `context`, for a solution that was right until then.
+    """
+    if mismatch.path.startswith(STATE):
+        code = Code.STATE_MISMATCH
+        context += " The module's state differs from the reference's after the call."
+    elif mismatch.path.startswith(GRADIENT):
+        code = Code.GRADIENT_MISMATCH
+    return MismatchError(code or mismatch.code, f"{context} {mismatch.message}".strip(), mismatch.relative)
+
+
+def examine(pair: ModelPair, trial: Trial) -> Mismatch | None:
+    """Return how the values disagree, if they do. Raise EvaluationError for any other kind of fault."""
+    require_clean_call(trial.actual.report)
+    _require_same_structure(trial.expected, trial.actual)
+    if pair.uses_allclose:
+        return _allclose(trial, _ALLCLOSE[pair.policy.precision])
+    _require_no_overruns(pair.solution.input_overruns())
+    _require_inputs_kept(pair, trial)
+    return agreement.compare(pair, trial)
+
+
+def require_clean_call(report: CallReport) -> None:
+    """Raise for the faults that a call's own report shows, with no comparison."""
+    if report.launch_error:
+        message = (
+            f"A kernel launch failed and nothing checked it: {report.launch_error}. Check its grid, block and"
+            " shared memory sizes and its target architecture."
+        )
+        raise EvaluationError("runtime_error", Code.LAUNCH_FAILED, message)
+    if report.pins_cache:
+        message = (
+            "The solution leaves part of the L2 cache set aside for its own data. Undo that before returning."
+        )
+        raise EvaluationError("invalid", Code.L2_PINNED, message)
+    _require_no_overruns(report.overruns)
+
+
+def require_finished(pair: ModelPair) -> bool:
+    """Raise if the last call's outputs have changed since. Return whether the solution still holds them."""
+    status = pair.solution.worker.ask(InspectOutputs(_THREAD_SECONDS))
+    if status.changed:
+        message = (
+            "The outputs changed after forward returned: another stream or thread was still writing them."
+            " Wait for it before returning."
+        )
+        raise EvaluationError("invalid", Code.UNJOINED_WORK, message)
+    return status.retained
+
+
+def _require_no_overruns(overruns: list[str]) -> None:
+    if overruns:
+        message = (
+            f"The solution wrote {listed((each[:200] for each in overruns), 3)}. Check the kernel's bounds."
+        )
+        raise EvaluationError("incorrect", Code.OUT_OF_BOUNDS_WRITE, message)
+
+
+def _require_inputs_kept(pair: ModelPair, trial: Trial) -> None:
+    if not (changed := pair.solution.changed_inputs(trial.inputs)):
+        return
+    for number in sorted(changed.keys() - pair.reference.client.changed_inputs(trial.inputs).keys()):
+        place = location.describe(Difference(changed[number], trial.inputs.tensors[number]), 0)
+        message = f"The solution changed input {number}, which the reference leaves alone. {place}"
+        raise EvaluationError("incorrect", Code.INPUT_MUTATED, message)
+
+
+def _require_same_structure(expected: CallResult, actual: CallResult) -> None:
+    wanted, given = (
+        {path: output for path, output in result.outputs.items() if path.startswith("output")}
+        for result in (expected, actual)
+    )
+    for path, output in given.items():
+        if output.tensor_subclass:
+            message = (
+                f"{path} is a {output.tensor_subclass}, a subclass of Tensor, which could put off its work"
+                " until after the clock stops. Return a plain tensor."
+            )
+            raise EvaluationError("invalid", Code.LAZY_OUTPUT, message)
+    if wanted.keys() != given.keys():
+        message = f"The solution returns {listed(given)} where the reference returns {listed(wanted)}."
+        raise EvaluationError("incorrect", Code.STRUCTURE_MISMATCH, message)
+    for path, output in wanted.items():
+        _require_same_kind(output, given[path])
+    if expected.tensors.keys() & wanted.keys() - actual.tensors.keys():
+        message = "The solution's outputs and state take more memory than the reference's."
+        raise EvaluationError("incorrect", Code.STRUCTURE_MISMATCH, message)
+
+
+def _require_same_kind(wanted: Output, given: Output) -> None:
+    if wanted.placement and given.placement:
+        for code, aspect, actual, expected in (
+            (Code.SHAPE_MISMATCH, "shape", list(given.placement.shape), list(wanted.placement.shape)),
+            (Code.DTYPE_MISMATCH, "dtype", given.placement.dtype, wanted.placement.dtype),
+            (Code.DEVICE_MISMATCH, "device", given.device, wanted.device),
+        ):
+            if actual != expected:
+                message = f"{wanted.path} has {aspect} {actual} where the reference's has {expected}."
+                raise EvaluationError("incorrect", code, message)
+    elif _kind(wanted) != _kind(given):
+        message = f"{wanted.path} is {_kind(given)} where the reference's is {_kind(wanted)}."
+        raise EvaluationError("incorrect", Code.STRUCTURE_MISMATCH, message)
+    elif not _same_value(wanted.value, given.value):
+        expected_value = sensitive(f" where the reference's is {wanted.value!r:.100}")
+        message = f"{wanted.path} is wrong: it is {given.value!r:.100}{expected_value}."
+        raise EvaluationError("incorrect", Code.VALUE_MISMATCH, message)
+
+
+def _kind(output: Output) -> str:
+    # A tuple counts as a list, because a C++ vector can only become a list.
+    name = "Tensor" if output.placement else output.other_type or type(output.value).__name__
+    return "None" if name == "NoneType" else f"a {'list' if name == 'tuple' else name}"
+
+
+def _same_value(wanted: object, given: object) -> bool:
+    if isinstance(wanted, float) and isinstance(given, float):
+        is_close = math.isclose(wanted, given, rel_tol=Tolerance.of(FLOORS["fp32"]).worst)
+        return is_close or (math.isnan(wanted) and math.isnan(given))
+    return wanted == given
+
+
+def _allclose(trial: Trial, tolerance: float) -> Mismatch | None:
+    """Compare as KernelBench does, with `torch.allclose` at one fixed tolerance."""
+    given = trial.actual.tensors
+    for path, expected in trial.expected.tensors.items():
+        if path not in given or given[path].shape != expected.shape:
+            return Mismatch(
+                Code.VALUE_MISMATCH, path, f"The solution's {path} is missing, or has another shape."
+            )
+        if not expected.numel():
+            continue
+        chunks = zip(
+            *(flatten(tensor).split(_ALLCLOSE_CHUNK) for tensor in (expected, given[path])), strict=True
+        )
+        # The order is KernelBench's, in which the relative part scales with the solution's value.
+        wrong = torch.cat(
+            [
+                ~torch.isclose(wanted, actual.to(wanted.dtype), tolerance, tolerance)
+                for wanted, actual in chunks
+            ]
+        )
+        if wrong.any():
+            place = location.where(wrong if expected.is_complex() else wrong.view(expected.shape))
+            return Mismatch(Code.VALUE_MISMATCH, path, f"{path} fails allclose at {tolerance:g}. {place}.")
+    return None

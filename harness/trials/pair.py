@@ -1,0 +1,207 @@
+"""A reference and a solution side by side, and the one way in which both are given the same inputs."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from harness.compare.location import listed
+from harness.compare.metrics import ErrorStats, nonfinite_share
+from harness.results.codes import Code
+from harness.results.schema import Result
+from harness.spec.job import Job, Progress, Workload
+from harness.targets.base import Trace
+from harness.trials.reference import ReferenceSession, Seeds
+from harness.trials.weights import WeightGroup, WeightMatching
+from harness.worker.client import Runtime, WorkerError
+from harness.worker.model_client import CallResult, ModelClient
+from harness.worker.protocol import Call, RollBack, WeightChanges
+from harness.worker.tensors import Inputs
+
+# The starts of the paths under which a call reports a weight, and a gradient.
+STATE, GRADIENT = "state ", "gradient of "
+# The name of the models that a check constructs for its own use.
+SCRATCH = "scratch"
+NO_CHANGES = (WeightChanges(), WeightChanges())
+# For the reference and for the solution, the names of some weights by path.
+WeightPaths = tuple[Mapping[str, str], Mapping[str, str]]
+
+
+@dataclass
+class Instance:
+    """One model in each worker, constructed alike, and the workload that they are running."""
+
+    name: str
+    workload: Workload
+    draw_inputs: Callable[[int], Inputs]
+    # For the reference and for the solution.
+    changes: tuple[WeightChanges, WeightChanges] = NO_CHANGES
+    matching: WeightMatching = field(default_factory=lambda: WeightMatching((), ()))
+    # The number of calls in train mode so far. State accumulates rounding error over them.
+    steps: int = 0
+    # The reference's errors against float64, by kind of trial, mode, TF32 setting and path.
+    own_errors: dict[tuple[str, bool, bool, str], list[ErrorStats]] = field(default_factory=dict)
+    # What the reference's outputs are like on the problem's own inputs.
+    scales: dict[str, float] = field(default_factory=dict)
+    nonfinite_share: float = 0.0
+    output_bytes: int = 0
+    # Whether the reference is random, in train mode and in eval mode.
+    is_random: dict[bool, bool] = field(default_factory=dict)
+
+    @property
+    def loaded_groups(self) -> list[WeightGroup]:
+        """The weights for which the solution is given the reference's values."""
+        return self.matching.unequal if self.changes[1].loads else []
+
+
+@dataclass
+class Trial:
+    """One call of each model on the same inputs."""
+
+    instance: Instance
+    inputs: Inputs
+    call: Call
+    expected: CallResult
+    actual: CallResult
+    # Draws more inputs of the same kind.
+    redraw: Callable[[], Inputs]
+    # The reference's errors are pooled among trials of one kind.
+    kind: str = "plain"
+    min_tolerance: float = 0.0
+    # For each output, a scale below which errors aren't judged more finely.
+    min_scales: dict[str, float] = field(default_factory=dict)
+
+
+class ModelPair:
+    """Everything that a check works with."""
+
+    # What each side ran in the timed mode. It is set before the checks of `Step.TRACED`.
+    traces: tuple[Trace, Trace]
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        job: Job,
+        result: Result,
+        reference: ReferenceSession,
+        solution: ModelClient,
+        seeds: Seeds,
+        progress: Progress,
+    ) -> None:
+        self.runtime, self.job, self.result, self.seeds, self.progress = runtime, job, result, seeds, progress
+        self.reference, self.solution = reference, solution
+        self.problem, self.policy, self.target = job.problem, job.policy, reference.target
+        self.training = reference.training
+        self.uses_allclose = job.policy.comparison == "allclose"
+        # Whether the first mismatch should start the checks again with cuDNN's TF32 off.
+        self.suspects_tf32 = False
+        # Set while untimed calls have TF32 off. It is the error allowed in timed calls, which have it on.
+        self.tf32_error: float | None = None
+
+    def draw(self, instance: Instance) -> Inputs:
+        return instance.draw_inputs(self.seeds.next("inputs"))
+
+    def new_call(self, instance: Instance, **options: Any) -> Call:
+        """Return a call of the instance's workload. `options` set any field of `Call`."""
+        defaults = {
+            "training": self.training,
+            "backward": instance.workload.phase == "backward",
+            "without_tf32": self.tf32_error is not None and not options.get("timed"),
+            "seed": self.seeds.next("calls"),
+        }
+        return Call(instance.name, **{**defaults, **options})
+
+    def construct(self, instance: Instance) -> None:
+        """Construct both models afresh, at the same time."""
+        model = instance.name, instance.workload.constants, self.seeds.fixed("weights")
+        loaded = instance.loaded_groups
+        values = self._reference_values(instance, loaded) if loaded else []
+        # Reading its values leaves a fresh reference behind, and a large one takes long to construct again.
+        is_fresh = loaded and instance.changes[0] == WeightChanges()
+        reference = None if is_fresh else self.reference.client.construct(*model, instance.changes[0])
+        solution = self.solution.construct(*model, instance.changes[1], values)
+        weights = reference.result() if reference else instance.matching.reference, solution.result()
+        # Changed weights no longer have the initial values by which they were matched.
+        if instance.changes == NO_CHANGES:
+            instance.matching = WeightMatching(*weights)
+        instance.steps = 0
+
+    def _reference_values(self, instance: Instance, groups: Sequence[WeightGroup]) -> list[torch.Tensor]:
+        client, names = self.reference.client, [instance.matching.name(group) for group in groups]
+        client.construct(instance.name, instance.workload.constants, self.seeds.fixed("weights"))
+        state = {STATE + name: name for name in names}
+        call = self.new_call(instance, state=state, skips_forward=True, backward=False)
+        tensors = client.run(call, Inputs((), [])).tensors
+        return [tensors[STATE + name].clone() for name in names]
+
+    def state_paths(self, instance: Instance, parameters: bool = False) -> WeightPaths:
+        """Return the weights to compare after a call. Parameters can be large, so they must be asked for."""
+        matching = instance.matching
+        groups = [
+            group
+            for group in matching.groups
+            if "state" in self.policy.checks
+            and matching.starts_equal(group)
+            and (parameters or not matching.first(group)[0].is_parameter)
+        ]
+        return matching.paths(groups, STATE)
+
+    def report_unmatched(self, instance: Instance) -> None:
+        if unmatched := instance.matching.unmatched:
+            message = (
+                f"Nothing in the solution matches {listed(unmatched)}, so the outputs were checked only at"
+                " their initial values. Use the reference's names to have them checked."
+            )
+            self.result.report(Code.UNCHECKED_STATE, message)
+
+    def trial(
+        self,
+        instance: Instance,
+        inputs: Inputs | None = None,
+        state: WeightPaths = ({}, {}),
+        gradients: WeightPaths = ({}, {}),
+        **options: Any,
+    ) -> Trial:
+        """Call both models, on new inputs unless some are given. `options` set any field of `Call`."""
+        inputs = inputs or self.draw(instance)
+        call = self.new_call(instance, **options)
+        reference_call = dataclasses.replace(
+            call, state=state[0], gradients=gradients[0], poisoned=False, stalled_streams=False
+        )
+        expected = self.reference.run(reference_call, inputs)
+        actual = self._run_solution(
+            instance, dataclasses.replace(call, state=state[1], gradients=gradients[1]), inputs
+        )
+        return Trial(instance, inputs, reference_call, expected, actual, lambda: self.draw(instance))
+
+    def try_inputs(
+        self, instance: Instance, inputs: Inputs, redraw: Callable[[], Inputs], kind: str
+    ) -> Trial | None:
+        """Call both models on inputs that the problem didn't draw.
+
+        Return None if the reference can't take them: it raises, dies, or gives more NaN than usual.
+        """
+        call = self.new_call(instance)
+        try:
+            expected = self.reference.run(call, inputs)
+        except WorkerError as error:
+            if error.finding.code == Code.OUT_OF_MEMORY:
+                raise
+            if error.is_fatal:
+                self.reference.restart_worker()
+                self.construct(instance)
+                return None
+        else:
+            if nonfinite_share(expected.tensors.values()) <= 2 * instance.nonfinite_share:
+                actual = self._run_solution(instance, call, inputs)
+                return Trial(instance, inputs, call, expected, actual, redraw, kind)
+        self.reference.client.worker.ask(RollBack(instance.name))
+        return None
+
+    def _run_solution(self, instance: Instance, call: Call, inputs: Inputs) -> CallResult:
+        instance.steps += call.training
+        self.reference.make_room_for(call)
+        self.solution.reserve("outputs", self.reference.client.buffers["outputs"].size)
+        return self.solution.run(call, inputs)

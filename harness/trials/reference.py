@@ -1,0 +1,325 @@
+"""The reference session: a problem's worker, its inputs, and what is known about it, for many solutions."""
+
+import contextlib
+import dataclasses
+import hashlib
+import io
+import itertools
+import pickle
+import signal
+import threading
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import torch
+
+from harness.process.locks import DeviceLease
+from harness.results.codes import Code
+from harness.results.schema import EvaluationError
+from harness.results.storage import cached_on_disk
+from harness.spec.job import Progress, Workload, no_progress
+from harness.spec.policy import Policy
+from harness.spec.problem import Problem, import_problem
+from harness.targets.base import Target, Trace
+from harness.worker import protocol
+from harness.worker.client import Runtime, WorkerError
+from harness.worker.model_client import CallResult, ModelClient
+from harness.worker.protocol import Call, CopyOptions
+from harness.worker.tensors import Inputs, seed_everything, split_inputs
+
+T = TypeVar("T")
+
+# The name, in both workers, of the model that is timed.
+MAIN = "main"
+# With more of the device's memory in use than this, every process gives back its cache before a call.
+_TIGHT_MEMORY_SHARE = 0.4
+# If the harness and the reference hold this share of the device, a solution isn't blamed for running out.
+_BLAMELESS_SHARE = 0.25
+
+
+def derive_seed(seed: int, *labels: object) -> int:
+    """Return a seed for one purpose, from which neither the run's seed nor any other can be worked out."""
+    return int.from_bytes(hashlib.sha256(repr((seed, *labels)).encode()).digest()[:8]) >> 2
+
+
+class Seeds:
+    """The seeds of one evaluation. They all derive from the result's seed."""
+
+    def __init__(self, root: int) -> None:
+        self._root = root
+        self._counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
+
+    def fixed(self, purpose: str) -> int:
+        return derive_seed(self._root, purpose)
+
+    def next(self, purpose: str) -> int:
+        return derive_seed(self.fixed(purpose), next(self._counters[purpose]))
+
+
+class _TimeLimitReached(BaseException):
+    """Not an Exception, so that a problem's own `except Exception` doesn't catch it."""
+
+
+@contextlib.contextmanager
+def _time_limit(seconds: float) -> Iterator[None]:
+    # Only the main thread can be interrupted, and a caller's own alarm is left alone.
+    if threading.current_thread() is not threading.main_thread() or signal.getitimer(signal.ITIMER_REAL)[0]:
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        raise _TimeLimitReached
+
+    previous = signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8))
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+
+
+class InputSource:
+    """Draws one workload's inputs. It runs in the judge, so that no worker learns their seed."""
+
+    def __init__(
+        self, problem: Problem, workload: Workload, policy: Policy, target: Target, seed: int
+    ) -> None:
+        self._problem, self._policy, self._target = problem, policy, target
+        self._draws_on_device = not target.runs_on_host
+        with self._running_problem("being imported"):
+            seed_everything(seed, target)
+            self._get_inputs = vars(import_problem(problem, workload.constants))["get_inputs"]
+
+    def draw(self, seed: int) -> Inputs:
+        with self._running_problem("making its inputs"):
+            values = self._call_get_inputs(seed)
+            if not isinstance(values, list | tuple):
+                raise TypeError(f"get_inputs must return a list of arguments, not a {type(values).__name__}")
+            inputs = split_inputs(values, self._target, self._policy.precision)
+            # Arguments that can't be sent to a worker are the problem's fault, so find that out here.
+            pickle.dumps(inputs.arguments)
+        return inputs
+
+    def _call_get_inputs(self, seed: int) -> Any:
+        """Draw on the device if `get_inputs` allows it, which is a thousand times faster."""
+        if self._draws_on_device:
+            seed_everything(seed, self._target)
+            try:
+                with self._target.torch_device:
+                    return self._get_inputs()
+            except torch.OutOfMemoryError:
+                raise
+            except Exception:
+                self._draws_on_device = False
+        seed_everything(seed, self._target)
+        return self._get_inputs()
+
+    @contextlib.contextmanager
+    def _running_problem(self, activity: str) -> Iterator[None]:
+        path, timeout = str(self._problem.path), self._policy.timeout
+        try:
+            with contextlib.redirect_stdout(io.StringIO()), _time_limit(timeout):
+                yield
+        except torch.OutOfMemoryError:
+            raise
+        except _TimeLimitReached:
+            message = (
+                f"The problem was still {activity} after {timeout:g} s. Look for an endless loop, or raise"
+                " --timeout."
+            )
+            raise EvaluationError("problem_error", Code.TIMEOUT, message) from None
+        except (Exception, SystemExit) as error:
+            frames = traceback.walk_tb(error.__traceback__)
+            lines = [line for frame, line in frames if frame.f_code.co_filename == path]
+            place = f", at {path}:{lines[-1]}" if lines else ""
+            message = f"The problem raised {error!r:.500} while {activity}{place}."
+            raise EvaluationError("problem_error", Code.EXCEPTION, message) from None
+
+
+class ReferenceSession:
+    """Serves one problem's reference to one evaluation after another, each between `begin` and `end`.
+
+    Its worker, its trace, its FLOP count and its audit outlast an evaluation. Its models and inputs don't,
+    because each evaluation has seeds of its own.
+    """
+
+    inputs: InputSource
+    weights: list[protocol.Weight]
+
+    def __init__(
+        self, runtime: Runtime, problem: Problem, workload: Workload, policy: Policy, target: Target
+    ) -> None:
+        self._runtime = runtime
+        self.problem, self.workload, self.policy, self.target = problem, workload, policy, target
+        self.training = policy.timing.mode == "train"
+        self.trace: Trace | None = None
+        self.flops: int | None = None
+        self.may_use_tf32 = False
+        self._client: ModelClient | None = None
+        self._is_profiled = False
+        # The solution that shares the device's memory with the reference in this evaluation.
+        self._solution: ModelClient | None = None
+        # Whether a copy of the reference has failed for want of memory in this evaluation.
+        self.copy_lacked_memory = False
+
+    def serves(self, problem: Problem, workload: Workload, policy: Policy, target: Target) -> bool:
+        # By repr, because 1, 1.0 and True are equal, and are different constants.
+        return repr((problem.hash, problem.path, workload, policy, target)) == repr(
+            (self.problem.hash, self.problem.path, self.workload, self.policy, self.target)
+        )
+
+    @property
+    def client(self) -> ModelClient:
+        assert self._client
+        return self._client
+
+    @property
+    def buffer_bytes(self) -> int:
+        return self._client.buffer_bytes if self._client else 0
+
+    def begin(
+        self,
+        seeds: Seeds,
+        lease: DeviceLease,
+        solution: ModelClient | None = None,
+        progress: Progress = no_progress,
+    ) -> None:
+        """Start importing the problem, in the last evaluation's worker if that was kept."""
+        self._seeds, self._lease, self._solution, self._progress = seeds, lease, solution, progress
+        self._client = self.start_client(self._client)
+
+    def start_client(self, reused: ModelClient | None = None) -> ModelClient:
+        """Return a worker that is importing the problem. The caller closes it."""
+        client = reused or ModelClient(
+            self._runtime.start_worker(self.problem, None, self.policy, self.target, self._progress),
+            self.target,
+        )
+        self._lease.watch(client.worker)
+        client.worker.post(
+            protocol.Load(self.problem, None, self.workload.constants, self._seeds.fixed("load"))
+        )
+        return client
+
+    def restart_worker(self) -> None:
+        """Replace a worker that has died, as a failed assertion in a kernel makes it. Its models are gone."""
+        self.close()
+        self._client = self.start_client()
+
+    def end(self, keep_worker: bool) -> None:
+        self._solution, self.copy_lacked_memory = None, False
+        # A profiler slows its process for good, so a worker that has been traced is never timed again.
+        if self._client and keep_worker and not self._is_profiled:
+            with contextlib.suppress(WorkerError):
+                return self._client.worker.ask(protocol.Reset())
+        return self.close()
+
+    def close(self) -> None:
+        if self._client:
+            self._client.close()
+        self._client, self._is_profiled = None, False
+
+    def prepare(self) -> None:
+        """Construct the main model, and get ready to draw its inputs."""
+        self.weights = self.client.construct(
+            MAIN, self.workload.constants, self._seeds.fixed("weights")
+        ).result()
+        self.inputs = self.input_source(self.workload)
+
+    def input_source(self, workload: Workload) -> InputSource:
+        return InputSource(self.problem, workload, self.policy, self.target, self._seeds.fixed("load"))
+
+    def warm_up(self, call: Call, inputs: Inputs) -> None:
+        """Call the reference once and undo that. This loads its libraries, and shows that it can run."""
+        outputs = self.run(call, inputs).outputs.values()
+        if not any(output.placement or output.value is not None for output in outputs):
+            message = "The reference returns no tensor and no number, so there is nothing to compare."
+            raise EvaluationError("problem_error", Code.NO_OUTPUT, message)
+        self.client.worker.ask(protocol.RollBack(MAIN))
+
+    def count_work(self) -> None:
+        """Find out `flops` and `may_use_tf32`."""
+
+        def count() -> tuple[int | None, bool]:
+            result = self.run_copy(
+                Call(MAIN, self.training), self.inputs.draw(0), CopyOptions(count_flops=True)
+            )
+            return (result.report.flops or None, result.report.uses_cudnn) if result else (None, False)
+
+        self.flops, uses_cudnn = self.cached("flops and cudnn", tuple[int | None, bool], count)
+        self.may_use_tf32 = uses_cudnn and self.target.has_tf32
+
+    def cached(self, name: str, kind: type[T], compute: Callable[[], T]) -> T:
+        """Return a fact about the reference that no seed affects. It is computed once on each machine."""
+        settings = self.workload.constants, self.policy.precision, self.policy.timing.mode
+        key = name, self.problem.hash, *settings, self.target.name, torch.__version__
+        # What a full device hid may be found out next time.
+        return cached_on_disk(key, kind, compute, keep=lambda: not self.copy_lacked_memory)
+
+    def run(self, call: Call, inputs: Inputs) -> CallResult:
+        """Call the reference, after a checkpoint from which its copies and `RollBack` start."""
+        if "copy" in self.client.buffers and not call.timed and self.is_memory_tight():
+            self.drop_copy()
+        self.make_room_for(call)
+        self.client.worker.post(protocol.Checkpoint(call.instance))
+        return self.client.run(call, inputs)
+
+    def run_copy(self, call: Call, inputs: Inputs, options: CopyOptions | None = None) -> CallResult | None:
+        """Call a throwaway copy, such as one in float64. Return None if it can't run or doesn't fit.
+
+        Its outputs are valid until the next copy runs.
+        """
+        self.make_room_for(call)
+        try:
+            untimed = dataclasses.replace(call, timed=False, rehearsals=0)
+            return self.client.run(untimed, inputs, options or CopyOptions())
+        except WorkerError as error:
+            if error.is_fatal:
+                raise
+            self.copy_lacked_memory |= error.finding.code == Code.OUT_OF_MEMORY
+        except torch.OutOfMemoryError:
+            self.copy_lacked_memory = True
+        self.drop_copy()
+        return None
+
+    def drop_copy(self) -> None:
+        self.client.buffers.pop("copy", None)
+        self.client.worker.ask(protocol.ReleaseMemory(buffers=("copy",)))
+
+    def start_profiler(self) -> None:
+        self._is_profiled = True
+        self.client.worker.post(protocol.StartProfiler())
+
+    def is_memory_tight(self) -> bool:
+        return self.target.memory_in_use() > _TIGHT_MEMORY_SHARE
+
+    def make_room_for(self, call: Call) -> None:
+        # Not before a timed call, which would then pay for allocating its memory again.
+        if not call.timed and self.is_memory_tight():
+            self.release_cached_memory()
+
+    def release_cached_memory(self) -> None:
+        """Have the judge and both workers give back the memory that their allocators keep for later."""
+        for client in filter(None, (self._client, self._solution)):
+            # A worker that is still busy, such as with a build, isn't waited for.
+            if client.worker.is_idle:
+                client.worker.ask(protocol.ReleaseMemory())
+        self.target.release_cached_memory()
+
+    def is_short_of_memory(self, error: BaseException) -> bool:
+        """Return whether `error` means that the device is too small, through no fault of the solution's."""
+        if not isinstance(error, WorkerError):
+            return isinstance(error, torch.OutOfMemoryError)
+        if (
+            error.finding.code != Code.OUT_OF_MEMORY
+            or error.is_fatal
+            or not (total := self.target.memory_bytes())
+        ):
+            return False
+        if error.status == "problem_error":
+            return True
+        held = self.buffer_bytes + (self._solution.buffer_bytes if self._solution else 0)
+        held += self.target.reserved_bytes() + self.client.worker.ask(protocol.GetReservedBytes())
+        return held / total > _BLAMELESS_SHARE

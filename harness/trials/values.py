@@ -1,0 +1,105 @@
+"""Changes an input's values while keeping its structure, such as its zeros and its symmetry."""
+
+from collections.abc import Callable
+
+import torch
+
+from harness.compare.metrics import rms, sample
+from harness.spec.problem import Problem
+from harness.worker.tensors import Inputs
+
+_FEW_VALUES = 16
+# Sums this alike are so by construction: those of a million random values differ by 1e-3.
+_SAME_SUM = 2e-5
+# Far enough to cross the usual clamps (1, 3, 6), near enough that exp doesn't overflow.
+_LARGE_RMS, _MAX_FACTOR, _MIN_FACTOR = 4.0, 7.0, 2.0
+_EXTREME_FACTOR = 1000.0
+_CHUNK, _CORNER = 1 << 26, 1024
+
+
+def free_inputs(problem: Problem, inputs: Inputs) -> list[int]:
+    """Return the positions of the input tensors whose values may be changed."""
+    tensors = enumerate(inputs.tensors)
+    return [number for number, tensor in tensors if number not in problem.fixed_inputs and is_free(tensor)]
+
+
+def is_free(tensor: torch.Tensor) -> bool:
+    """Return whether any real values would do. They wouldn't for labels, masks or probabilities."""
+    if not tensor.is_floating_point() or tensor.element_size() == 1 or tensor.numel() < 2:
+        return False
+    values = sample(tensor, 4096).double()
+    distinct = values.unique()
+    if bool((values == values.round()).all()) or len(distinct) <= min(_FEW_VALUES, len(values) / 2):
+        return False
+    return not any(_has_equal_sums(tensor, dim) for dim in range(tensor.dim()))
+
+
+def _has_equal_sums(tensor: torch.Tensor, dim: int) -> bool:
+    rows = tensor.movedim(dim, -1)
+    while rows.dim() > 1 and rows.numel() > 16 * rows.shape[-1]:
+        rows = rows[0] if rows.dim() > 2 else rows[:16]
+    rows = rows.double().reshape(-1, rows.shape[-1])
+    closeness = max(_SAME_SUM, 2 * torch.finfo(tensor.dtype).eps)
+    sums = torch.stack((rows.sum(1), rows.square().sum(1)))
+    is_one = ((sums - 1).abs() < 10 * closeness).all(1)
+    is_same = (sums.amax(1) - sums.amin(1) < _SAME_SUM * sums.abs().amax(1)) & (len(rows) > 3)
+    return bool((is_one | is_same).any())
+
+
+def varied(tensor: torch.Tensor, variation: str) -> torch.Tensor:
+    """Apply a variation. A new value depends on the old one alone, so zeros and symmetry are kept."""
+    change = _change(tensor, variation)
+    changed = tensor.clone(memory_format=torch.contiguous_format)
+    for part in changed.view(-1).split(_CHUNK):
+        part.copy_(torch.where(part.isfinite(), change(part), part))
+    return with_layout_of(tensor, changed)
+
+
+def _change(tensor: torch.Tensor, variation: str) -> Callable[[torch.Tensor], torch.Tensor]:
+    size = rms(tensor)
+    if variation == "sign":
+        return _with_mixed_signs
+    if variation == "negative":
+        corner = _corner(tensor)
+        is_skew = corner is not None and torch.equal(corner, -corner.mT)
+        return torch.neg if is_skew else lambda part: -part.abs()
+    if variation == "offset":
+        return lambda part: torch.where(part == 0, part, part + _EXTREME_FACTOR * size)
+    large = min(_MAX_FACTOR, max(_MIN_FACTOR, _LARGE_RMS / (size or 1)))
+    return lambda part: part * {"large": large, "small": 0.1, "extreme": _EXTREME_FACTOR}[variation]
+
+
+def _with_mixed_signs(values: torch.Tensor) -> torch.Tensor:
+    # A low bit of the value serves as a random sign.
+    bits = values.view({2: torch.int16, 4: torch.int32, 8: torch.int64}[values.element_size()])
+    negate = (bits >> (1 if values.element_size() == 2 else 9)).bitwise_and_(1).bool()
+    return torch.where(negate, -values, values)
+
+
+def _corner(tensor: torch.Tensor) -> torch.Tensor | None:
+    """Return enough of a square matrix to show its symmetry."""
+    is_square = tensor.dim() > 1 and tensor.shape[-1] == tensor.shape[-2]
+    return tensor[(0,) * (tensor.dim() - 2)][:_CORNER, :_CORNER] if is_square else None
+
+
+def shuffled_inside(tensor: torch.Tensor) -> torch.Tensor:
+    """Reverse the middle third, which keeps the ends, sum and extremes. Do nothing if position matters."""
+    corner = _corner(tensor)
+    has_pattern = float((sample(tensor) == 0).double().mean()) > 0.01 or (
+        corner is not None and torch.equal(corner.abs(), corner.abs().mT)
+    )
+    if has_pattern or not tensor.is_contiguous():
+        return tensor
+    changed = tensor.clone()
+    middle = changed.view(-1)[tensor.numel() // 3 : 2 * tensor.numel() // 3]
+    middle.copy_(middle.flip(0))
+    return changed
+
+
+def with_layout_of(original: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """Return `values`, laid out in memory as `original` is."""
+    if values.stride() == original.stride() or 0 in original.stride():
+        return values
+    return torch.empty_strided(
+        original.shape, original.stride(), dtype=original.dtype, device=original.device
+    ).copy_(values)

@@ -1,0 +1,325 @@
+"""Starts workers, sends them requests, and turns their failures into statuses. Imports no torch."""
+
+import contextlib
+import functools
+import os
+import platform
+import re
+import signal
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Generic, Self
+
+from pydantic import ValidationError
+
+from harness import __version__
+from harness.build.protocol import BuildRequest
+from harness.build.service import BUILDER_MODULE, BuildService, BuildSession, FinishedBuild
+from harness.build.toolchain import COMPILER_VARIABLES, find_toolchain
+from harness.process.child import ChildExitError, ChildTimeoutError, Fork, ForkRequest, ForkServer, Pauser
+from harness.results.codes import Code
+from harness.results.schema import EvaluationError, Status
+from harness.spec.job import Progress
+from harness.spec.policy import Policy
+from harness.spec.problem import Problem
+from harness.spec.solution import Solution
+from harness.targets.base import Target
+from harness.worker.protocol import Load, RaisedException, Reply, Request, Response, Start
+
+_WORKER_MODULE = "harness.worker.server"
+# Only these variables reach a worker. Anything else in the user's environment may be a secret.
+_PASSED_VARIABLES = re.compile(
+    r"HOME|LANG|LC_\w+|TZ|LD_LIBRARY_PATH|LD_PRELOAD|PYTHON(PATH|HOME|USERBASE|NOUSERSITE)|VIRTUAL_ENV|CONDA_PREFIX"
+    r"|(CUDA|CUDNN|CUBLAS|NVIDIA|TORCH|PYTORCH|TRITON|OMP|GOMP|KMP|MKL|OPENBLAS|ATEN)_\w+|"
+    + "|".join(COMPILER_VARIABLES)
+)
+_SECRET_VARIABLES = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH")
+# If one of these is missing, the machine lacks something, and the solution isn't at fault.
+_KERNEL_LIBRARIES = ("triton", "cupy", "tilelang", "cutlass", "numba", "cuda", "helion")
+_OUT_OF_MEMORY = re.compile(
+    r"OutOfMemoryError|MemoryError|can't allocate memory|bad_alloc|CUDA error: out of memory"
+    r"|_STATUS_ALLOC_FAILED"
+)
+_CUDA_ERROR = re.compile(
+    r"CUDA error|AcceleratorError|CUBLAS_STATUS_EXECUTION_FAILED|CUDNN_STATUS_EXECUTION_FAILED"
+)
+_MESSAGE_CHARS = 800
+
+
+class WorkerError(EvaluationError):
+    """A request to a worker failed. `exception` names the type that the worker raised, if it raised."""
+
+    def __init__(self, status: Status, code: Code, message: str, exception: str | None = None) -> None:
+        super().__init__(status, code, message)
+        self.exception = exception
+
+    @property
+    def is_fatal(self) -> bool:
+        """Whether the worker can take no more requests."""
+        return self.exception is None or self.finding.code == Code.CUDA_ERROR
+
+
+class Pending(Generic[Reply]):
+    """A request that has been sent to a worker."""
+
+    reply: Reply
+
+    def __init__(self, worker: "WorkerClient", request: Request[Reply]) -> None:
+        self._worker, self.request = worker, request
+
+    def result(self) -> Reply:
+        self._worker.wait()
+        return self.reply
+
+
+@functools.cache
+def _answer_type(reply_type: Any) -> Any:
+    return Response[reply_type] | RaisedException
+
+
+class WorkerClient:
+    """The judge's handle on one worker. The worker handles requests in the order in which they are sent."""
+
+    def __init__(
+        self,
+        child: Fork,
+        is_reference: bool,
+        files: dict[Path, str],
+        build: Callable[[BuildRequest], FinishedBuild],
+        timeout: float,
+    ) -> None:
+        self.child, self.is_reference, self.timeout = child, is_reference, timeout
+        self.builds = BuildSession(child.requests, build, files)
+        self.containment: dict[str, bool] | None = None
+        self.pauser: Pauser | None = None
+        self._files = {str(path): text for path, text in files.items()}
+        self._subject = "The reference" if is_reference else "The solution"
+        self._pending: deque[Pending[Any]] = deque()
+        # The request whose answer is being waited for, or never came.
+        self._unanswered: Request[Any] | None = None
+        self._stops_when_idle = False
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._pending
+
+    @property
+    def can_pause(self) -> bool:
+        """Whether stopping its processes now would leave the device idle."""
+        requests = [self._unanswered, *(each.request for each in self._pending)]
+        return self.builds.is_busy or all(request.pausable for request in requests if request)
+
+    @contextlib.contextmanager
+    def stopped_when_idle(self) -> Iterator[None]:
+        """Keep its processes stopped whenever it has no request to answer."""
+        self._stops_when_idle = True
+        self.child.signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._stops_when_idle = False
+            self.child.signal(signal.SIGCONT)
+
+    def close(self) -> None:
+        # A kernel that it left running must not reach into another judge's timing.
+        if self.pauser and not self.can_pause:
+            self.child.kill()
+        self._pending.clear()
+        self._unanswered = None
+        self.child.close()
+
+    def ask(self, request: Request[Reply], descriptors: Sequence[int] = ()) -> Reply:
+        """Send a request and return its reply. Raise WorkerError if it, or an earlier one, fails."""
+        return self.post(request, descriptors).result()
+
+    def post(self, request: Request[Reply], descriptors: Sequence[int] = ()) -> Pending[Reply]:
+        """Send a request without waiting for its reply."""
+        if self.pauser:
+            self.pauser.pause_if_needed()
+        self._pending.append(pending := Pending(self, request))
+        if self._stops_when_idle:
+            self.child.signal(signal.SIGCONT)
+        # If the worker has ended, `wait` finds out why.
+        with contextlib.suppress(ChildExitError):
+            self.child.send(request, descriptors)
+        return pending
+
+    def wait(self) -> None:
+        """Wait for the reply to every request that has been sent."""
+        while self._pending:
+            pending = self._pending.popleft()
+            request = self._unanswered = pending.request
+            answer = self._receive(request)
+            self._unanswered = None
+            if self.builds.error:
+                raise self.builds.error
+            if isinstance(answer, RaisedException):
+                error = self._exception_error(request, answer)
+                raise error if error.status == "compile_error" else error.at(*self._user_frame(answer.frames))
+            if isinstance(request, Start):
+                self.containment = answer.reply
+            if answer.replaced and not self.is_reference:
+                names = ", ".join(answer.replaced[:5])
+                message = f"The solution replaced {names}. Leave clocks, comparisons and the harness alone."
+                raise WorkerError("invalid", Code.TAMPERING, message)
+            pending.reply = answer.reply
+        if self._stops_when_idle:
+            self.child.signal(signal.SIGSTOP)
+
+    def broken_reply(self, cause: str) -> WorkerError:
+        return self._error(
+            "crash", Code.CRASH, f"{self._subject} sent the harness a broken reply ({cause:.100})."
+        )
+
+    def _receive(self, request: Request[Reply]) -> Response[Reply] | RaisedException:
+        def uncounted_seconds() -> float:
+            return self.builds.seconds_waited + (self.pauser.seconds_lost if self.pauser else 0)
+
+        start = time.monotonic() - uncounted_seconds()
+        try:
+            answer: Response[Reply] | RaisedException = self.child.receive(
+                _answer_type(request.reply_type),
+                lambda: start + self.timeout + uncounted_seconds(),
+                self.pauser,
+            )
+        except ValidationError as error:
+            raise self.broken_reply(error.errors()[0]["msg"]) from None
+        except ChildTimeoutError:
+            raise self._timeout_error(request) from None
+        except ChildExitError as error:
+            raise self.builds.error or self._exit_error(request, error) from None
+        return answer
+
+    def _error(self, status: Status, code: Code, message: str, exception: str | None = None) -> WorkerError:
+        return WorkerError("problem_error" if self.is_reference else status, code, message, exception)
+
+    def _timeout_error(self, request: Request[Any]) -> WorkerError:
+        megabytes = self.child.output_bytes / 1e6
+        flood = f" It wrote {megabytes:.0f} MB of output." if megabytes > 1 else ""
+        message = (
+            f"{self._subject} was still {request.activity} after {self.timeout:g} s.{flood} Look for an"
+            " endless loop or a deadlock, or raise --timeout."
+        )
+        return self._error("timeout", Code.TIMEOUT, message)
+
+    def _exit_error(self, request: Request[Any], error: ChildExitError) -> WorkerError:
+        if isinstance(request, Start):
+            return WorkerError(
+                "harness_error", Code.INTERNAL_ERROR, f"A new worker {error}.\n{self.child.output()}"
+            )
+        if limit := error.exceeded_limit:
+            code = Code.OUT_OF_MEMORY if "memory" in limit else Code.RESOURCE_LIMIT
+            return self._error("runtime_error", code, f"{self._subject} was stopped: {limit}.")
+        output, _, stack = self.child.output().partition("Fatal Python error")
+        frames = [(file, int(line)) for file, line in re.findall(r'File "(.*)", line (\d+)', stack)][::-1]
+        last_output = f"\nIts last output: {output.strip()[-_MESSAGE_CHARS:]}" if output.strip() else ""
+        message = f"{self._subject} {error} while {request.activity}{self._place(frames)}{last_output}"
+        return self._error("crash", Code.CRASH, message).at(*self._user_frame(frames))
+
+    def _exception_error(self, request: Request[Any], raised: RaisedException) -> WorkerError:
+        kind, text = raised.type[:100], raised.message.strip()
+        if _CUDA_ERROR.search(f"{kind} {text}"):
+            # The other lines are the same advice every time.
+            text = text.partition("\n")[0]
+        summary = f"{kind}: {text[:_MESSAGE_CHARS]}" if text else kind
+        diagnostics, package = self.builds.record.diagnostics, (raised.missing_module or "").partition(".")[0]
+        if isinstance(request, Start):
+            return WorkerError("harness_error", Code.INTERNAL_ERROR, f"A worker couldn't start: {summary}")
+        if diagnostics and (raised.from_build or self.builds.last_failed):
+            return self._error("compile_error", Code.COMPILE_ERROR, str(diagnostics[0]), kind)
+        if kind == "MissingNameError":
+            message = f"{self._subject} defines no {text}. Add it at the top level of the file."
+            return self._error("compile_error", Code.MISSING_MODEL, message, kind)
+        if raised.wanted_gpu:
+            return WorkerError(
+                "not_run", Code.NO_GPU, f"{self._subject} needs a GPU, and has none here.", kind
+            )
+        if package and (self.is_reference or package in _KERNEL_LIBRARIES):
+            message = f"{self._subject} imports {package}, which isn't installed. Install it."
+            return self._error("not_run", Code.MISSING_TOOL, message, kind)
+        message = f"{self._subject} raised {summary}\nwhile {request.activity}{self._place(raised.frames)}"
+        if _OUT_OF_MEMORY.search(summary):
+            return self._error("runtime_error", Code.OUT_OF_MEMORY, message, kind)
+        if _CUDA_ERROR.search(summary):
+            return self._error("runtime_error", Code.CUDA_ERROR, message, kind)
+        if kind == "SystemExit":
+            return self._error("crash", Code.CRASH, message, kind)
+        code = Code.IMPORT_FAILED if isinstance(request, Load) else Code.EXCEPTION
+        return self._error("runtime_error", code, message, kind)
+
+    def _user_frame(self, frames: Sequence[tuple[str, int]]) -> tuple[str | None, int | None]:
+        """Return the innermost frame that lies in one of the user's files."""
+        for file, number in reversed(frames):
+            if file in self._files and 0 < number <= self._files[file].count("\n") + 1:
+                return file, number
+        return None, None
+
+    def _place(self, frames: Sequence[tuple[str, int]]) -> str:
+        file, number = self._user_frame(frames)
+        if not (file and number):
+            return "."
+        line = self._files[file].split("\n")[number - 1]
+        return f", at {file}:{number}:\n    {line.strip()[:200]}"
+
+
+class Runtime:
+    """What it takes to start workers: the toolchain, the fork server and the build service.
+
+    Create it before importing torch, so that the fork server imports its own copy at the same time.
+    """
+
+    def __init__(self, cores: Collection[int] = (), hide_gpus: bool = False) -> None:
+        self.toolchain = find_toolchain()
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if _PASSED_VARIABLES.fullmatch(name) and not _SECRET_VARIABLES.search(name)
+        }
+        environment |= self.toolchain.environment()
+        # Otherwise importing cpp_extension would start CUDA, which doesn't survive a fork.
+        environment["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+        if hide_gpus:
+            environment["CUDA_VISIBLE_DEVICES"] = ""
+        self._fork_server = ForkServer([_WORKER_MODULE, BUILDER_MODULE], environment, cores)
+        self.builds = BuildService(self.toolchain, self._fork_server)
+
+    def start_worker(
+        self,
+        problem: Problem | None,
+        solution: Solution | None,
+        policy: Policy,
+        target: Target | None,
+        progress: Progress,
+    ) -> WorkerClient:
+        """Start a worker for a solution, or for the reference if that is None. This doesn't wait for it."""
+        files = {
+            **(solution.files if solution else {}),
+            **({problem.path: problem.source} if problem else {}),
+        }
+        child = self._fork_server.fork(ForkRequest(f"{_WORKER_MODULE}:main", policy.limits))
+        build = functools.partial(self.builds.build, policy=policy, progress=progress)
+        worker = WorkerClient(child, solution is None, files, build, policy.timeout)
+        worker.post(Start(target, policy.precision, solution.folder if solution else None))
+        return worker
+
+    @property
+    def versions(self) -> dict[str, str | None]:
+        return {
+            "harness": __version__,
+            "python": platform.python_version(),
+            "torch": self.toolchain.torch_version,
+            "cuda": self.toolchain.torch_cuda,
+            "nvcc": self.toolchain.nvcc_version,
+            "cxx": self.toolchain.cxx_version,
+        }
+
+    def close(self) -> None:
+        self._fork_server.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,184 @@
+"""The judge's handle on one model: its worker, and the buffers that carry tensors to and from it."""
+
+import dataclasses
+import os
+import pickle
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from harness.targets.base import Target
+from harness.worker.client import Pending, WorkerClient
+from harness.worker.protocol import (
+    AttachBuffer,
+    Call,
+    CallReport,
+    Construct,
+    CopyOptions,
+    CopyOutputs,
+    Output,
+    Placement,
+    Run,
+    RunCopy,
+    Weight,
+    WeightChanges,
+)
+from harness.worker.tensors import Buffer, Inputs, place, span
+
+_GUARD_BYTES = 4096
+# As a float this is huge and finite. Adding it to a sum shows, and reading it under a mask is harmless.
+_GUARD = 0x7F
+
+
+@dataclass(frozen=True)
+class CallResult:
+    report: CallReport
+    # Every output, gradient and piece of state, by path.
+    outputs: Mapping[str, Output]
+    # The tensors among those. They are views of the judge's buffer, which the next call overwrites.
+    tensors: Mapping[str, torch.Tensor]
+    # The time from request to reply, by the judge's own clock.
+    wall_ms: float
+
+    @property
+    def first_output(self) -> torch.Tensor | None:
+        outputs = (tensor for path, tensor in self.tensors.items() if path.startswith("output"))
+        return next((tensor for tensor in outputs if tensor.numel()), None)
+
+
+class ModelClient:
+    def __init__(self, worker: WorkerClient, target: Target) -> None:
+        self.worker, self._target = worker, target
+        self.buffers: dict[str, Buffer] = {}
+        self._last_arguments = b""
+        self._placements: tuple[Placement, ...] | None = None
+
+    def close(self) -> None:
+        self.worker.close()
+        self.buffers.clear()
+
+    @property
+    def buffer_bytes(self) -> int:
+        return sum(buffer.size for buffer in self.buffers.values())
+
+    def reserve(self, name: str, size: int) -> None:
+        """Make sure that the named buffer holds at least `size` bytes."""
+        if name in self.buffers and self.buffers[name].size >= size:
+            return
+        self.buffers.pop(name, None)
+        buffer, descriptor = Buffer.create(size, self._target)
+        try:
+            self.worker.ask(AttachBuffer(name, buffer.size), [descriptor])
+        finally:
+            os.close(descriptor)
+        self.buffers[name] = buffer
+
+    def _upload(self, tensors: Sequence[torch.Tensor], buffer: str) -> tuple[Placement, ...]:
+        """Copy tensors to a buffer, with guard zones between them. The same shapes get the same addresses."""
+        placements = _lay_out(tensors)
+        self.reserve(buffer, (placements[-1].end if placements else 0) + _GUARD_BYTES)
+        if placements != self._placements:
+            self._placements = placements
+            for _, zone in self._guard_zones():
+                zone.fill_(_GUARD)
+        for tensor, placement in zip(tensors, placements, strict=True):
+            self.buffers[buffer].bytes[placement.offset : placement.end] = _raw_bytes(tensor)
+        self._target.synchronize()
+        return placements
+
+    def _guard_zones(self) -> list[tuple[str, torch.Tensor]]:
+        memory, half = self.buffers["inputs"].bytes, _GUARD_BYTES // 2
+        return [
+            (f"{side} input {number}", memory[start : start + half])
+            for number, placement in enumerate(self._placements or ())
+            for side, start in (
+                ("before the start of", placement.offset - half),
+                ("past the end of", placement.end),
+            )
+        ]
+
+    def input_overruns(self) -> list[str]:
+        """Describe each write into the guard zones around the inputs."""
+        zones = self._guard_zones()
+        counts = (torch.stack([zone for _, zone in zones]) != _GUARD).sum(1).tolist() if zones else []
+        found = [f"{count} bytes {where}" for (where, _), count in zip(zones, counts, strict=True) if count]
+        if found:
+            self._placements = None
+        return found
+
+    def changed_inputs(self, inputs: Inputs) -> dict[int, torch.Tensor]:
+        """Return the inputs that the last call changed, by position."""
+        buffer, pairs = self.buffers["inputs"], zip(inputs.tensors, self._placements or (), strict=True)
+        return {
+            number: buffer.tensor(placement)
+            for number, (tensor, placement) in enumerate(pairs)
+            if not _same_bytes(buffer.bytes[placement.offset : placement.end], _raw_bytes(tensor))
+        }
+
+    def construct(
+        self,
+        instance: str,
+        constants: Mapping[str, Any],
+        seed: int,
+        changes: WeightChanges | None = None,
+        tensors: Sequence[torch.Tensor] = (),
+        compiled: bool = False,
+    ) -> Pending[list[Weight]]:
+        placements = self._upload(tensors, "inputs") if tensors else ()
+        return self.worker.post(
+            Construct(instance, constants, seed, changes or WeightChanges(), placements, compiled)
+        )
+
+    def prepare(self, call: Call, inputs: Inputs) -> Call:
+        """Upload the inputs, and return the call with their placements filled in."""
+        # A rehearsal runs on the last call's values, which must suit this call's shapes and arguments.
+        arguments = pickle.dumps(inputs.arguments)
+        if call.rehearsals and (self._last_arguments, self._placements) != (
+            arguments,
+            _lay_out(inputs.tensors),
+        ):
+            call = dataclasses.replace(call, rehearsals=0)
+        self._last_arguments = arguments
+        placements = self._upload(inputs.tensors, "staging" if call.rehearsals else "inputs")
+        return dataclasses.replace(call, arguments=inputs.arguments, placements=placements)
+
+    def run(self, call: Call, inputs: Inputs, copy: CopyOptions | None = None) -> CallResult:
+        """Call the model or, given `copy`, a throwaway copy of it."""
+        call, buffer = self.prepare(call, inputs), "copy" if copy else "outputs"
+        started = time.perf_counter()
+        report = self.worker.ask(RunCopy(call, copy) if copy else Run(call))
+        wall_ms, outputs = (time.perf_counter() - started) * 1e3, report.outputs
+        # Only the reference decides how large a buffer grows.
+        if self.worker.is_reference and not outputs.copied:
+            self.reserve(buffer, outputs.size)
+            outputs = self.worker.ask(CopyOutputs(buffer))
+        try:
+            tensors = {
+                output.path: self.buffers[buffer].tensor(output.placement)
+                for output in outputs.items
+                if output.placement and outputs.copied
+            }
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
+            raise self.worker.broken_reply(repr(error)) from None
+        return CallResult(report, {output.path: output for output in outputs.items}, tensors, wall_ms)
+
+
+def _lay_out(tensors: Sequence[torch.Tensor]) -> tuple[Placement, ...]:
+    placements: list[Placement] = []
+    for tensor in tensors:
+        placements.append(place(tensor, (placements[-1].end if placements else 0) + _GUARD_BYTES))
+    return tuple(placements)
+
+
+def _raw_bytes(tensor: torch.Tensor) -> torch.Tensor:
+    """Return the bytes from a tensor's first element to its last."""
+    return tensor.as_strided((span(tensor.shape, tensor.stride()),), (1,)).view(torch.uint8)
+
+
+def _same_bytes(one: torch.Tensor, other: torch.Tensor) -> bool:
+    if len(one) % 8 == 0 and one.storage_offset() % 8 == 0 and other.storage_offset() % 8 == 0:
+        one, other = one.view(torch.int64), other.view(torch.int64)
+    return torch.equal(one, other)

@@ -1,0 +1,318 @@
+"""A worker's own process. The same code serves the reference and a solution."""
+
+import contextlib
+import os
+import pickle
+import random
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from functools import singledispatchmethod
+from pathlib import Path
+from typing import Any
+
+import numpy
+import torch
+from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from harness import targets
+from harness.process import sandbox
+from harness.process.channel import Channel
+from harness.targets.base import Trace
+from harness.worker import footprint, protocol, sanitizer
+from harness.worker.construction import construct
+from harness.worker.extensions import Extensions
+from harness.worker.integrity import IntegrityMonitor
+from harness.worker.invocation import Invocation, altered_copy, copy_model
+from harness.worker.loading import ModelLoader
+from harness.worker.poison import PoisonedMemory
+from harness.worker.protocol import Call, CallReport, Outputs, OutputStatus, Placement, RaisedException
+from harness.worker.snapshot import Snapshot
+from harness.worker.tensors import HALF_TYPES, Buffer, seed_everything
+
+
+def main(judge: Channel, builds: Channel, folder: Path) -> None:
+    worker = Worker(judge, builds, folder)
+    while True:
+        request = judge.receive_pickled()
+        answer: protocol.Response[Any] | RaisedException
+        try:
+            answer = protocol.Response(worker.handle(request), worker.integrity.replaced())
+        except BaseException as error:
+            answer = worker.describe(error)
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        judge.send_json(answer)
+
+
+class Worker:
+    """Has one handler for each request in `protocol`, which says what they do."""
+
+    def __init__(self, judge: Channel, builds: Channel, folder: Path) -> None:
+        self.integrity = IntegrityMonitor()
+        self._judge, self._builds, self._folder = judge, builds, folder
+        self._extensions = Extensions(builds, folder, while_waiting=self._load_libraries)
+        self._target = targets.cpu()
+        self._wanted_gpu = False
+        self._loader = ModelLoader(None, None, 0, self._target)
+        self._buffers: dict[str, Buffer] = {}
+        self._models: dict[str, nn.Module] = {}
+        self._checkpoints: dict[str, nn.Module] = {}
+        # The last call's outputs, by the buffer that they are copied to.
+        self._snapshots: dict[str, Snapshot] = {}
+
+    def describe(self, error: BaseException) -> RaisedException:
+        chain: list[BaseException] = [error]
+        while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+            chain.append(cause)
+        frames = traceback.walk_tb(error.__traceback__)
+        return RaisedException(
+            type=type(error).__name__,
+            message="".join(traceback.format_exception_only(error)).partition(": ")[2][:4000],
+            frames=[(frame.f_code.co_filename, line or 0) for frame, line in frames][-200:],
+            from_build=any(link in self._extensions.failures for link in chain),
+            wanted_gpu=self._wanted_gpu,
+            missing_module=error.name if isinstance(error, ModuleNotFoundError) else None,
+        )
+
+    @singledispatchmethod
+    def handle(self, request: object) -> Any:
+        raise TypeError(f"{type(request).__name__} has no handler")
+
+    @handle.register
+    def start(self, request: protocol.Start) -> dict[str, bool]:
+        containment = sandbox.contain(self._folder, request.own_folder)
+        self._extensions.install()
+        self._precision = request.precision
+        self._watch_for_missing_gpu()
+        if request.target:
+            self._target, variables = request.target.for_worker()
+            os.environ.update(variables)
+            self._stopwatch = self._target.stopwatch()
+        if request.precision == "tf32":
+            torch.backends.cuda.matmul.allow_tf32 = True
+        return containment
+
+    def _watch_for_missing_gpu(self) -> None:
+        initialise: Callable[[], None] = torch.cuda._lazy_init
+
+        def initialise_and_watch() -> None:
+            try:
+                initialise()
+            except Exception:
+                self._wanted_gpu = True
+                raise
+
+        torch.cuda._lazy_init = initialise_and_watch
+
+    @handle.register
+    def load(self, request: protocol.Load) -> None:
+        self._loader = ModelLoader(request.problem, request.solution, request.seed, self._target)
+        self._loader.load(request.constants)
+
+    @handle.register
+    def load_libraries(self, request: protocol.LoadLibraries) -> None:
+        self._load_libraries()
+
+    def _load_libraries(self) -> None:
+        if self._loader.problem and not self._models:
+            self._target.load_libraries(self._loader.problem.source)
+
+    @handle.register
+    def construct(self, request: protocol.Construct) -> list[protocol.Weight]:
+        self.discard(protocol.Discard(request.instance))
+        loaded = self._loader.load(request.constants)
+        seed_everything(request.seed, self._target)
+        arguments = loaded.init_inputs()
+        seed_everything(request.seed, self._target)
+        model, weights = construct(
+            lambda: loaded.model_class(*arguments), request.changes, self._inputs(request.tensors)
+        )
+        if self._precision in HALF_TYPES:
+            model.to(HALF_TYPES[self._precision])
+        if request.compiled:
+            os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+            model.compile()
+        self._models[request.instance] = model.to(self._target.torch_device)
+        return weights
+
+    @handle.register
+    def discard(self, request: protocol.Discard) -> None:
+        self._models.pop(request.instance, None)
+        self._checkpoints.pop(request.instance, None)
+
+    @handle.register
+    def trigger_build(self, request: protocol.TriggerBuild) -> None:
+        loaded = self._loader.load({})
+        with torch.device("meta"):
+            inputs = loaded.inputs()
+        with torch.no_grad():
+            self._models[request.instance].to("meta")(*inputs)
+
+    def _inputs(self, placements: tuple[Placement, ...]) -> list[torch.Tensor]:
+        return [self._buffers["inputs"].tensor(placement) for placement in placements]
+
+    def _invocation(self, call: Call) -> Invocation:
+        self._snapshots.clear()
+        return Invocation(self._models[call.instance], call, self._inputs(call.placements))
+
+    @handle.register
+    def run(self, request: protocol.Run) -> CallReport:
+        call, stopwatch = request.call, self._stopwatch
+        invocation, *rehearsals = (self._invocation(call) for _ in range(1 + call.rehearsals))
+        poison = PoisonedMemory() if call.poisoned else None
+        with invocation.settings(), poison or contextlib.nullcontext():
+            if rehearsals:
+                self._rehearse(rehearsals)
+            seed_everything(call.seed, self._target)
+            if call.timed:
+                stopwatch.flush()
+            if call.stalled_streams:
+                stopwatch.stall_side_streams()
+            output, ms = stopwatch.run(invocation.forward)
+            # An untimed call's outputs are copied at once, to catch work that is still running.
+            leftover_ms = stopwatch.drain() if call.timed else 0
+            launch_error = stopwatch.launch_error()
+            observed = {} if launch_error else invocation.observe(output)
+        self._snapshots["outputs"] = Snapshot(observed, trusted=self._loader.solution is None)
+        return CallReport(
+            self._copy_outputs("outputs"),
+            ms,
+            leftover_ms,
+            launch_error or stopwatch.launch_error(),
+            stopwatch.pins_cache(),
+            poison.overruns() if poison else [],
+        )
+
+    def _rehearse(self, rehearsals: list[Invocation]) -> None:
+        """Warm the host up. A process that has just woken launches kernels two or three times more slowly."""
+        for rehearsal in rehearsals:
+            self._stopwatch.run(rehearsal.forward)
+        self._stopwatch.drain()
+        for placement in rehearsals[0].call.placements:
+            self._buffers["inputs"].copy_in(placement, self._buffers["staging"].address + placement.offset)
+
+    @handle.register
+    def run_copy(self, request: protocol.RunCopy) -> CallReport:
+        self._snapshots.clear()
+        call, options = request.call, request.options
+        model, tensors = altered_copy(
+            self._checkpoints[call.instance], self._inputs(call.placements), options
+        )
+        invocation = Invocation(model, call, tensors)
+        seed_everything(call.seed, self._target)
+        counter = footprint.FlopCounter() if options.count_flops else None
+        usual_dtype, random_state = torch.get_default_dtype(), self._random_state()
+        torch.set_default_dtype(torch.float64 if options.float64 else usual_dtype)
+        try:
+            with invocation.settings(), counter or contextlib.nullcontext():
+                self._snapshots["copy"] = Snapshot(invocation.observe(invocation.forward()), trusted=True)
+        finally:
+            torch.set_default_dtype(usual_dtype)
+        return CallReport(
+            drew_random=self._random_state() != random_state,
+            outputs=self._copy_outputs("copy"),
+            flops=counter.total if counter else None,
+            uses_cudnn=bool(counter and counter.saw_cudnn_layer),
+        )
+
+    def _random_state(self) -> bytes:
+        states = [generator.get_state().numpy() for generator in self._target.generators()]
+        return pickle.dumps((states, random.getstate(), numpy.random.get_state()))
+
+    @handle.register
+    def copy_outputs(self, request: protocol.CopyOutputs) -> Outputs:
+        return self._copy_outputs(request.buffer)
+
+    def _copy_outputs(self, buffer: str) -> Outputs:
+        outputs = self._snapshots[buffer].copy_to(self._buffers.get(buffer))
+        self._stopwatch.drain()
+        return outputs
+
+    @handle.register
+    def repeat(self, request: protocol.Repeat) -> None:
+        invocation = self._invocation(request.call)
+        started, calls = time.monotonic(), 0
+        with invocation.settings():
+            while time.monotonic() - started < (
+                request.max_seconds if calls < request.min_calls else request.seconds
+            ):
+                self._stopwatch.run(invocation.forward)
+                calls += 1
+        self._stopwatch.drain()
+
+    @handle.register
+    def inspect_outputs(self, request: protocol.InspectOutputs) -> OutputStatus:
+        for thread in threading.enumerate()[1:2]:
+            with contextlib.suppress(RuntimeError):
+                thread.join(request.seconds)
+        self._stopwatch.drain()
+        if not (snapshot := self._snapshots.pop("outputs", None)):
+            return OutputStatus(changed=False, retained=False)
+        changed = snapshot.differs_from(self._buffers["outputs"])
+        storages = [StorageWeakRef(storage) for storage in snapshot.storages()]
+        del snapshot
+        return OutputStatus(changed, retained=not all(storage.expired() for storage in storages))
+
+    @handle.register
+    def checkpoint(self, request: protocol.Checkpoint) -> None:
+        self._checkpoints.pop(request.instance, None)
+        self._checkpoints[request.instance] = copy_model(
+            self._models[request.instance], share_parameters=True
+        )
+
+    @handle.register
+    def roll_back(self, request: protocol.RollBack) -> None:
+        self._models[request.instance] = copy_model(
+            self._checkpoints[request.instance], share_parameters=True
+        )
+
+    @handle.register
+    def attach_buffer(self, request: protocol.AttachBuffer) -> None:
+        (descriptor,) = self._judge.descriptors
+        self._buffers[request.name] = Buffer(descriptor, request.size, self._target)
+        os.close(descriptor)
+
+    @handle.register
+    def get_reserved_bytes(self, request: protocol.GetReservedBytes) -> int:
+        return self._target.reserved_bytes()
+
+    @handle.register
+    def release_memory(self, request: protocol.ReleaseMemory) -> None:
+        for name in request.buffers:
+            self._buffers.pop(name, None)
+        self._snapshots.clear()
+        self._target.release_cached_memory()
+
+    @handle.register
+    def reset(self, request: protocol.Reset) -> None:
+        self._models.clear()
+        self._checkpoints.clear()
+        self._loader = ModelLoader(None, None, 0, self._target)
+        self.release_memory(protocol.ReleaseMemory())
+
+    @handle.register
+    def prepare_footprints(self, request: protocol.PrepareFootprints) -> None:
+        footprint.warm_up()
+
+    @handle.register
+    def measure_footprint(self, request: protocol.MeasureFootprint) -> protocol.Footprint:
+        return footprint.measure(request.problem, request.constants)
+
+    @handle.register
+    def start_profiler(self, request: protocol.StartProfiler) -> None:
+        self._target.start_profiler()
+
+    @handle.register
+    def trace_call(self, request: protocol.TraceCall) -> Trace:
+        invocation = self._invocation(request.call)
+        with invocation.settings():
+            return self._target.trace(invocation.forward, self._stopwatch, self._extensions.loaded.values())
+
+    @handle.register
+    def sanitize(self, request: protocol.Sanitize) -> protocol.SanitizerReport:
+        return sanitizer.run_tool(request, self._builds, self._folder)
