@@ -16,7 +16,7 @@ from stock import use_empty_cache
 
 from harness.process.locks import TimingLock
 from harness.scheduling.local_pool import LocalPool
-from harness.scheduling.pool import Isolation
+from harness.scheduling.scheduler import Isolation
 from harness.spec.job import CompileJob, Job, Options, no_progress
 from harness.spec.policy import Policy
 from harness.spec.problem import load_problem

@@ -57,6 +57,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # pytest sets this, and it would wrap the output of the commands under test.
+    os.environ.pop("COLUMNS", None)
     # Without a GPU to share, parallel test processes needn't pause each other's builds.
     if hasattr(config, "workerinput") and not targets.gpus():
         locks = tempfile.TemporaryDirectory()
@@ -93,9 +95,7 @@ def solution_source(forward="return x + x", top=""):
 
 
 def run(folder, *arguments, **options):
-    # pytest sets COLUMNS, which would wrap the output.
-    environment = {name: value for name, value in options.pop("env", os.environ).items() if name != "COLUMNS"}
-    command, options = [*RUN, *map(str, arguments)], {"env": environment, **options}
+    command, options = [*RUN, *map(str, arguments)], {"env": os.environ, **options}
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=900, **options)
 
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from harness.results.schema import EvaluationError
-from harness.timing.clock_check import Sample, is_believable
+from harness.timing.statistics import Sample, clock_check
 
 
 def is_rejected(hidden_ms, delayed_share, seed):
@@ -17,7 +17,7 @@ def is_rejected(hidden_ms, delayed_share, seed):
 
     reference, solution, empty = [call() for _ in range(10)], [call(hidden_ms) for _ in range(10)], []
     try:
-        while not is_believable(reference, solution, empty, 0):
+        while not clock_check(reference, solution, empty, 0):
             reference.append(call())
             solution.append(call(hidden_ms))
             empty.append(call())

@@ -23,7 +23,9 @@ def findings_tables():
     text = ""
     for kind in Kind:
         headers = ["Code", "Meaning", "Remedy"][: 2 if kind is Kind.NOTE else 3]
-        rows = [[f"`{code}`", code.meaning, code.remedy][: len(headers)] for code in Code if code.kind is kind]
+        rows = [
+            [f"`{code}`", code.meaning, code.remedy][: len(headers)] for code in Code if code.kind is kind
+        ]
         lines = (f"| {' | '.join(row)} |\n" for row in (headers, ["---"] * len(headers), *rows))
         text += f"\n## {kind.value}\n\n{''.join(lines)}"
     return text
@@ -99,9 +101,11 @@ def test_a_check_and_a_target_can_be_added_as_shown(tmp_path, write):
     assert list(follow(page[page.index("## Adding a check") :], tmp_path)) == []
     write("twice.py", DOUBLING)
     write("mine.py", solution_source("assert torch.tensor(1e-30) * 1e-10 == 0\nreturn x + x + (x == 0)"))
-    command = "-m harness --problem twice.py --solution mine.py --policy quick --device flushed --json"
+    flags = "-m harness --problem twice.py --solution mine.py --policy quick --device flushed --json"
     environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
-    done = subprocess.run([sys.executable, *command.split()], cwd=tmp_path, env=environment, capture_output=True)
+    done = subprocess.run(
+        [sys.executable, *flags.split()], cwd=tmp_path, env=environment, capture_output=True
+    )
     result = json.loads(done.stdout)
     assert (result["device"]["type"], result["status"]) == ("flushed", "incorrect")
     assert result["findings"][0]["message"].startswith("With inputs of all zeros")

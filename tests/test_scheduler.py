@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 
 from harness.errors import NodeLostError
 from harness.results.schema import EvaluationError, Finding, Result
-from harness.scheduling.pool import Compiled, Isolation, JudgeInfo
-from harness.scheduling.scheduler import Scheduler
+from harness.scheduling.scheduler import Compiled, Isolation, JudgeInfo, Scheduler
 from harness.spec.job import Job, Options
 from harness.spec.policy import Policy
 from harness.spec.problem import Problem

@@ -15,8 +15,7 @@ from harness.process.locks import locked
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError, Result
 from harness.scheduling.local_pool import LocalPool
-from harness.scheduling.pool import Pool
-from harness.scheduling.scheduler import Scheduler
+from harness.scheduling.scheduler import Pool, Scheduler
 from harness.spec.job import Progress
 
 

@@ -8,9 +8,8 @@ from harness.compare.metrics import nonfinite_share
 from harness.results.codes import Code
 from harness.trials.agreement import Mismatch
 from harness.trials.examine import examine, rejection
-from harness.trials.pair import SCRATCH, Instance, ModelPair
+from harness.trials.pair import SCRATCH, Instance, ModelPair, WeightGroup
 from harness.trials.reference import derive_seed
-from harness.trials.weights import WeightGroup
 from harness.worker.client import WorkerError
 
 

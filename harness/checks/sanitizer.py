@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import replace
+from operator import attrgetter
 
 from harness.build.toolchain import Toolchain
 from harness.checks.base import Step, check
@@ -30,7 +31,7 @@ _REPORT_LINES = 6
 _INTERNAL_ERROR = "Internal Sanitizer Error"
 
 
-@check(Step.SANITIZE, enabled=lambda job: job.options.sanitize)
+@check(Step.SANITIZE, enabled=attrgetter("options.sanitize"))
 def compute_sanitizer(pair: ModelPair, instance: Instance) -> None:
     job, program = pair.job, find_sanitizer(pair.runtime.toolchain)
     if not pair.target.runs_cuda:

@@ -101,7 +101,8 @@ def _serve(arguments: Namespace) -> int:
         address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         errors = terminal.console(stderr=True)
         errors.print(
-            terminal.plain(f"listening on {address}" + ("" if given else f" with the token {token}"))
+            terminal.plain(f"listening on {address}" + ("" if given else f" with the token {token}")),
+            soft_wrap=True,
         )
         http.serve(http.make_app(toolbox, token, arguments.queue), listener)
     return common.OK

@@ -16,8 +16,7 @@ from harness.gate.outcome import Outcome, decide, of_unreadable
 from harness.gate.selection import Pair, UnreadableFile
 from harness.report import ci, terminal
 from harness.results.storage import read_folders
-from harness.scheduling.pool import InProcessPool
-from harness.scheduling.scheduler import Scheduler
+from harness.scheduling.scheduler import InProcessPool, Scheduler
 from harness.spec import catalog
 from harness.spec.job import Job
 

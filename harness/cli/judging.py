@@ -13,8 +13,7 @@ from harness.report.profile import as_trace, show_profile
 from harness.results.codes import Code
 from harness.results.schema import Result
 from harness.results.storage import save_result
-from harness.scheduling.pool import InProcessPool
-from harness.scheduling.scheduler import Scheduler
+from harness.scheduling.scheduler import InProcessPool, Scheduler
 from harness.spec import catalog
 from harness.spec.job import CompileJob, Job, Options
 from harness.spec.policy import Policy

@@ -27,9 +27,8 @@ from harness.spec.policy import Policy
 from harness.spec.problem import Problem
 from harness.timing import measure
 from harness.timing.profile import profile_of
-from harness.trials.pair import Instance, ModelPair
+from harness.trials.pair import Instance, ModelPair, WeightMatching
 from harness.trials.reference import MAIN, ReferenceSession, Seeds
-from harness.trials.weights import WeightMatching
 from harness.worker.client import Runtime, WorkerError
 from harness.worker.model_client import ModelClient
 from harness.worker.protocol import Call, Load, LoadLibraries

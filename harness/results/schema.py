@@ -37,6 +37,7 @@ SOLUTION_FAILURES = ("compile_error", "runtime_error", "crash", "timeout", "inco
 # The statuses that say something about the solution.
 JUDGED = ("pass", *SOLUTION_FAILURES)
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Milliseconds = Annotated[Number, Field(ge=0)]
 _SENSITIVE_START, _SENSITIVE_END = "\x02", "\x03"
 
 
@@ -174,8 +175,8 @@ class KernelTime:
 @dataclass(frozen=True)
 class Launch:
     name: str
-    start_ms: Number
-    ms: Number
+    start_ms: Milliseconds
+    ms: Milliseconds
     stream: StrictInt
 
 

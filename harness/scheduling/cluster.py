@@ -13,7 +13,7 @@ from harness.errors import NodeLostError, UsageError
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError, Result
 from harness.scheduling.node import NodeActor, NodeInfo
-from harness.scheduling.pool import Compiled, Isolation, JudgeInfo, Pool
+from harness.scheduling.scheduler import Compiled, Isolation, JudgeInfo, Pool
 from harness.spec.job import CompileJob, Job, Progress
 
 # How long a batch waits for a node to judge on, once it has none.

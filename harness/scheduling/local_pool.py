@@ -17,7 +17,7 @@ from harness.results.codes import Code
 from harness.results.schema import EvaluationError, Result
 from harness.scheduling.judge_process import JudgeProcess
 from harness.scheduling.memory import MemoryEstimator
-from harness.scheduling.pool import Compiled, Isolation, JudgeInfo
+from harness.scheduling.scheduler import Compiled, Isolation, JudgeInfo
 from harness.spec.job import CompileJob, Job, Progress
 from harness.targets.base import Target
 from harness.worker.client import Runtime

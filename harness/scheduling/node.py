@@ -10,7 +10,7 @@ from harness.results.codes import Code
 from harness.results.schema import EvaluationError, Result
 from harness.results.storage import write_atomically
 from harness.scheduling.local_pool import LocalPool
-from harness.scheduling.pool import Compiled, Isolation, JudgeInfo
+from harness.scheduling.scheduler import Compiled, Isolation, JudgeInfo
 from harness.spec.job import CompileJob, Job, no_progress
 from harness.spec.solution import Solution
 

@@ -9,17 +9,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
-from pydantic import Field
-
-from harness.results.schema import Launch, Result
+from harness.results.schema import Launch, Milliseconds, Result
 from harness.spec.solution import Solution
 
 if TYPE_CHECKING:
     import torch
-
-Milliseconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 @dataclass(frozen=True)
@@ -37,10 +33,6 @@ class Trace:
     @property
     def timeline(self) -> list[Launch]:
         return self.kernels if self.calls is None else self.calls
-
-    def __post_init__(self) -> None:
-        if any(min(launch.start_ms, launch.ms) < 0 for launch in (*self.kernels, *self.timeline)):
-            raise ValueError("a time is negative")
 
 
 class Stopwatch(Protocol):

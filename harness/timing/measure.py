@@ -13,8 +13,8 @@ from harness.results.schema import Rival, SideTiming, Timing
 from harness.results.storage import cached_on_disk
 from harness.targets.base import Target, Trace
 from harness.timing import statistics
-from harness.timing.clock_check import Sample
 from harness.timing.sampling import Sampler
+from harness.timing.statistics import Sample
 from harness.trials.pair import Instance, ModelPair
 from harness.worker.model_client import ModelClient
 from harness.worker.protocol import StartProfiler, TraceCall

@@ -14,8 +14,8 @@ import torch
 
 from harness.compare.metrics import Difference, floor_for
 from harness.results.codes import Code
-from harness.timing import clock_check, statistics
-from harness.timing.clock_check import Sample
+from harness.timing import statistics
+from harness.timing.statistics import Sample
 from harness.trials import values
 from harness.trials.examine import require, require_clean_call
 from harness.trials.pair import Instance, ModelPair, Trial
@@ -106,7 +106,7 @@ class Sampler:
                 done = bool(empty) or self._has_enough(samples, deadline)
                 if done or len(samples[0]) <= _COMPARED_ROUNDS or self._random.random() < _COMPARED_SHARE:
                     self._compare(trial)
-                if done and not clock_check.is_believable(samples[0], samples[1], empty, self._rehearsals):
+                if done and not statistics.clock_check(samples[0], samples[1], empty, self._rehearsals):
                     call = dataclasses.replace(trial.call, skips_forward=True, rehearsals=0)
                     empty.append(_sample_of(self._pair.solution.run(call, trial.inputs)))
                     done = False

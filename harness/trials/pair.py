@@ -1,7 +1,8 @@
-"""A reference and a solution side by side, and the one way in which both are given the same inputs."""
+"""A reference and a solution side by side, and how both are given the same weights and inputs."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,10 +15,9 @@ from harness.results.schema import Result
 from harness.spec.job import Job, Progress, Workload
 from harness.targets.base import Trace
 from harness.trials.reference import ReferenceSession, Seeds
-from harness.trials.weights import WeightGroup, WeightMatching
 from harness.worker.client import Runtime, WorkerError
 from harness.worker.model_client import CallResult, ModelClient
-from harness.worker.protocol import Call, RollBack, WeightChanges
+from harness.worker.protocol import Call, RollBack, Weight, WeightChanges
 from harness.worker.tensors import Inputs
 
 # The starts of the paths under which a call reports a weight, and a gradient.
@@ -27,6 +27,128 @@ SCRATCH = "scratch"
 NO_CHANGES = (WeightChanges(), WeightChanges())
 # For the reference and for the solution, the names of some weights by path.
 WeightPaths = tuple[Mapping[str, str], Mapping[str, str]]
+
+
+@dataclass(frozen=True)
+class WeightGroup:
+    """The numbers of weights that correspond. With several on each side, it isn't known which is which."""
+
+    reference: tuple[int, ...]
+    solution: tuple[int, ...]
+
+
+def _by_name(weight: Weight) -> Hashable:
+    return weight.name and (weight.name, weight.shape)
+
+
+def _by_values(weight: Weight) -> Hashable:
+    return weight.constant is None and (weight.digest, weight.shape)
+
+
+def _by_role(weight: Weight) -> Hashable:
+    return weight.layer, weight.attribute, weight.shape, _start(weight)
+
+
+def _by_attribute(weight: Weight) -> Hashable:
+    return weight.attribute, weight.shape, _start(weight)
+
+
+def _by_start(weight: Weight) -> Hashable:
+    return weight.is_parameter, weight.is_float, weight.shape, _start(weight)
+
+
+def _start(weight: Weight) -> float | None:
+    return weight.constant if starts_constant(weight) else None
+
+
+def starts_constant(weight: Weight) -> bool:
+    """Return whether a weight is initialised to a constant. A single element counts only at 0 or 1."""
+    return weight.constant is not None and (weight.constant in (0, 1) or max(weight.shape, default=1) > 1)
+
+
+class WeightMatching:
+    """Matches the reference's parameters and buffers with the solution's, whatever it calls them."""
+
+    def __init__(self, reference: Sequence[Weight], solution: Sequence[Weight]) -> None:
+        self.reference, self.solution = reference, solution
+        self.groups: list[WeightGroup] = []
+        self._unmatched = (
+            {number for number, weight in enumerate(reference) if weight.name},
+            set(range(len(solution))),
+        )
+        for key in (_by_name, _by_values, _by_role, _by_attribute, _by_start):
+            self._match(key)
+
+    def _match(self, key: Callable[[Weight], Hashable]) -> None:
+        classes: dict[Hashable, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        for side, weights in enumerate((self.reference, self.solution)):
+            for number in sorted(self._unmatched[side]):
+                if label := key(weights[number]):
+                    classes[label][side].append(number)
+        for in_reference, in_solution in classes.values():
+            if in_reference and len(in_reference) == len(in_solution):
+                self._unmatched[0].difference_update(in_reference)
+                self._unmatched[1].difference_update(in_solution)
+                if starts_constant(self.reference[in_reference[0]]):
+                    self.groups.append(WeightGroup(tuple(in_reference), tuple(in_solution)))
+                else:
+                    self.groups += [
+                        WeightGroup((one,), (other,))
+                        for one, other in zip(in_reference, in_solution, strict=True)
+                    ]
+
+    def name(self, group: WeightGroup) -> str:
+        return " or ".join(str(self.reference[number].name) for number in group.reference[:3])
+
+    def first(self, group: WeightGroup) -> tuple[Weight, Weight]:
+        return self.reference[group.reference[0]], self.solution[group.solution[0]]
+
+    def starts_equal(self, group: WeightGroup) -> bool:
+        in_reference, in_solution = self.first(group)
+        return in_reference.digest == in_solution.digest
+
+    @property
+    def unmatched(self) -> list[str]:
+        return [str(self.reference[number].name) for number in sorted(self._unmatched[0])]
+
+    @property
+    def unequal(self) -> list[WeightGroup]:
+        """The random weights that seeding left different."""
+        return [
+            group
+            for group in self.groups
+            if not self.starts_equal(group) and not starts_constant(self.first(group)[0])
+        ]
+
+    @property
+    def constant(self) -> list[WeightGroup]:
+        """The float weights that start at the same constant on both sides."""
+        weights = ((group, *self.first(group)) for group in self.groups)
+        return [
+            group
+            for group, in_reference, in_solution in weights
+            if in_reference.is_float
+            and starts_constant(in_reference)
+            and in_reference.constant == in_solution.constant
+        ]
+
+    def paths(self, groups: Sequence[WeightGroup], prefix: str) -> tuple[dict[str, str], dict[str, str]]:
+        """Return each side's own names for these weights, keyed by paths made from the reference's names."""
+        pairs = [
+            (str(self.reference[in_reference].name), str(self.solution[in_solution].name))
+            for group in groups
+            if all(self.solution[number].name for number in group.solution)
+            for in_reference, in_solution in zip(group.reference, group.solution, strict=True)
+        ]
+        return {prefix + in_reference: in_reference for in_reference, _ in pairs}, {
+            prefix + in_reference: in_solution for in_reference, in_solution in pairs
+        }
+
+    def interchangeable(self, prefix: str) -> list[list[str]]:
+        ambiguous = [group for group in self.groups if len(group.reference) > 1]
+        return [
+            [f"{prefix}{self.reference[number].name}" for number in group.reference] for group in ambiguous
+        ]
 
 
 @dataclass

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar, get_args
 
+from harness.results.schema import Milliseconds
 from harness.spec.job import Workload
 from harness.spec.policy import Precision
 from harness.spec.problem import Problem
 from harness.spec.solution import Solution
-from harness.targets.base import Milliseconds, Target, Trace
+from harness.targets.base import Target, Trace
 
 Reply = TypeVar("Reply")
 
