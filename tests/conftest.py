@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 from hypothesis import settings
 
 from harness import targets
@@ -59,8 +60,13 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # pytest sets this, and it would wrap the output of the commands under test.
     os.environ.pop("COLUMNS", None)
-    # Without a GPU to share, parallel test processes needn't pause each other's builds.
-    if hasattr(config, "workerinput") and not targets.gpus():
+    if not hasattr(config, "workerinput"):
+        return
+    # In a parallel run, OpenMP threads that spin while they wait would take the other tests' cores.
+    torch.set_num_threads(1)
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+    # Without a GPU to share, the test processes needn't pause each other's builds.
+    if not targets.gpus():
         locks = tempfile.TemporaryDirectory()
         config.add_cleanup(locks.cleanup)
         os.environ["KERNEL_HARNESS_LOCKS"] = locks.name

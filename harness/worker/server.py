@@ -33,6 +33,9 @@ from harness.worker.protocol import Call, CallReport, Outputs, OutputStatus, Pla
 from harness.worker.snapshot import Snapshot
 from harness.worker.tensors import HALF_TYPES, Buffer, seed_everything
 
+# Looked up once, in the fork server. A worker that only builds keeps this as its target.
+_HOST = targets.cpu()
+
 
 def main(judge: Channel, builds: Channel, folder: Path) -> None:
     worker = Worker(judge, builds, folder)
@@ -56,7 +59,7 @@ class Worker:
         self.integrity = IntegrityMonitor()
         self._judge, self._builds, self._folder = judge, builds, folder
         self._extensions = Extensions(builds, folder, while_waiting=self._load_libraries)
-        self._target = targets.cpu()
+        self._target = _HOST
         self._wanted_gpu = False
         self._loader = ModelLoader(None, None, 0, self._target)
         self._buffers: dict[str, Buffer] = {}
