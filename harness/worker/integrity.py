@@ -4,8 +4,6 @@ import inspect
 import operator
 import sys
 import time
-from collections.abc import Callable
-from itertools import compress, count
 from typing import Any
 
 import torch
@@ -47,16 +45,28 @@ class IntegrityMonitor:
     def __init__(self) -> None:
         watched = [(label, owner, names.split()) for label, (owner, names) in _LIBRARY_NAMES.items()]
         watched += [(label, owner, _code_names(owner)) for label, owner in _harness_namespaces().items()]
-        self._labels: list[str] = []
-        self._getters: list[Callable[[str], object]] = []
-        self._names: list[str] = []
-        for label, owner, names in watched:
-            self._labels += [label] * len(names)
-            self._getters += [vars(owner).get] * len(names)
-            self._names += names
-        self._originals = list(map(operator.call, self._getters, self._names))
+        self._watched = [
+            (label, vars(owner), name, vars(owner).get(name))
+            for label, owner, names in watched
+            for name in names
+        ]
+        defined = [entry[1:] for entry in self._watched if entry[3] is not None]
+        self._namespaces, self._names, self._originals = zip(*defined, strict=True)
+        # A class inherits these, so a solution would replace one by defining it.
+        self._inherited = [entry for entry in self._watched if entry[3] is None]
 
     def replaced(self) -> list[str]:
-        # This runs before every reply, so its loop is left to C.
-        changed = map(operator.is_not, map(operator.call, self._getters, self._names), self._originals)
-        return [f"{self._labels[number]}.{self._names[number]}" for number in compress(count(), changed)]
+        return [
+            f"{label}.{name}"
+            for label, namespace, name, original in (self._inherited if self._is_intact() else self._watched)
+            if namespace.get(name) is not original
+        ]
+
+    def _is_intact(self) -> bool:
+        """Test the defined names in one loop in C, because this runs before every reply."""
+        try:
+            return all(
+                map(operator.is_, map(operator.getitem, self._namespaces, self._names), self._originals)
+            )
+        except KeyError:
+            return False
