@@ -74,3 +74,12 @@ def test_only_unconstrained_inputs_are_varied(seed):
             (x.sign(), x.softmax(0), x.softmax(1), x > 0, (9 * x).long(), x / x.norm(dim=1, keepdim=True)),
         )
     )
+
+
+@given(st.sampled_from([-1e4, -1e9, 3e38]), st.floats(0.001, 0.9), st.integers(0, 1000))
+def test_sentinels_hide_no_error_beside_them(sentinel, share, seed):
+    generator = torch.Generator().manual_seed(seed)
+    values, masked = torch.randn(4096, generator=generator), torch.rand(4096, generator=generator) < share
+    target = values.masked_fill(masked, sentinel)
+    assert FLOOR.admits(Difference(target * (1 + 2e-7), target).measure())
+    assert not FLOOR.admits(Difference((values * 1.001).masked_fill(masked, sentinel), target).measure())

@@ -54,6 +54,18 @@ FAULTS = {
     "patches a handler": (solution_source(top=PATCH_HANDLER), "invalid", "tampering", "Worker.handle"),
     "answers out of turn": (solution_source(GARBAGE), "crash", "crash", "broken reply"),
     "needs a GPU": (solution_source("return (x.cuda() * 2).cpu()"), "not_run", "no_gpu", "GPU"),
+    "imports what exists nowhere": (
+        solution_source(top="import torch.no_such_part"),
+        "runtime_error",
+        "import_failed",
+        "no_such_part",
+    ),
+    "only comments on GPU code": (
+        solution_source('"""A __global__ one."""\nreturn x.none  # cuda_sources', 'code = "// __global__"'),
+        "runtime_error",
+        "exception",
+        "none",
+    ),
     "is no module": ("class ModelNew: pass\n", "runtime_error", "exception", "torch.nn.Module"),
 }
 

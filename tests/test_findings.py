@@ -191,3 +191,14 @@ def test_every_code_is_expected_by_some_test():
     paths = [*tests.glob("test_*.py"), *tests.glob("gallery/solutions/*.py")]
     strings = re.findall(r'"([a-z0-9_ -]+)"', "\n".join(path.read_text() for path in paths))
     assert set(Code) - {word for text in strings for word in text.split()} == set()
+
+
+def test_an_output_that_cannot_be_compared_is_the_problems_fault(verdict):
+    result = verdict(SAME, problem("x * 2, {1, 2}"))
+    assert (result.status, "output[1] is a set" in result.findings[0].message) == ("problem_error", True)
+
+
+@pytest.mark.parametrize(("output", "precision"), [("x * 2", "fp16"), ("x @ (2 * torch.eye(size))", "tf32")])
+def test_tf32_is_suggested_only_where_there_are_products(verdict, output, precision):
+    result = verdict(solution_source("return x * 2.0008"), problem(output))
+    assert result.findings[0].message.endswith(f"--precision {precision}.")

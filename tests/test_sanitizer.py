@@ -1,6 +1,7 @@
 """compute-sanitizer's reports become findings."""
 
 import contextlib
+import dataclasses
 from pathlib import Path
 
 import pytest
@@ -85,6 +86,30 @@ def test_racecheck_watches_libraries_where_it_must_and_ignores_their_races(runti
             sanitize(result, worker, request)
             assert codes(result) == ["sanitized"]
             assert "left out the main case" in result.findings[0].message
+
+
+# It reports on a kernel only if that wasn't excluded by name.
+REPORTING = """#!/bin/sh
+case "$*" in
+  *kns=cutlass_*) ;;
+  *) printf '========= {report} at my_cutlass_gemm+0x10\\n=========\\n' > "$4";;
+esac
+echo "========= ERROR SUMMARY" >> "$4"
+touch "${{4%.log}}.done"
+"""
+
+
+@pytest.mark.parametrize(
+    ("report", "code"), [("Warning: Race reported", "race"), ("Out-of-order wgmma", "not_sanitized")]
+)
+def test_no_report_on_a_kernel_with_a_librarys_name_is_lost(runtime, write, report, code):
+    program = write("reporting", REPORTING.format(report=report))
+    program.chmod(0o755)
+    result = Result()
+    with watched(runtime, write, solution_source(), program) as (worker, request):
+        sanitize(result, worker, dataclasses.replace(request, own_kernels=["my_cutlass_gemm"]))
+    assert codes(result)[0] == code
+    assert "my_cutlass_gemm" in result.findings[0].message
 
 
 @pytest.mark.gpu

@@ -2,6 +2,7 @@
 
 from harness.checks import (
     audit,
+    draws,
     gradients,
     kernels,
     looseness,
@@ -20,6 +21,7 @@ CHECKS: tuple[Check, ...] = (
     outputs.plain_inputs,
     memory.memory_use,
     outputs.other_mode,
+    draws.new_random_numbers,
     gradients.gradients,
     looseness.tolerance_width,
     replay.partly_changed_inputs,

@@ -15,6 +15,7 @@ from harness.results.schema import Finding
 from harness.spec.sources import digest
 from harness.trials.pair import Instance, ModelPair
 from harness.trials.reference import MAIN, ReferenceSession, derive_seed
+from harness.worker.poison import POISON_BYTES
 from harness.worker.protocol import Call, Checkpoint, CopyOptions
 from harness.worker.tensors import Inputs
 
@@ -40,7 +41,7 @@ def problem_audit(pair: ModelPair, instance: Instance) -> None:
 
 
 def audit(reference: ReferenceSession, max_tensors: int | None = None) -> list[Finding]:
-    """Find the problem's flaws, by calling copies of its reference.
+    """Find the problem's flaws, by calling copies of its reference. Inputs that it writes count as outputs.
 
     `max_tensors` limits how many inputs and parameters are tried one by one.
     """
@@ -54,7 +55,9 @@ class _Auditor:
     def __init__(self, reference: ReferenceSession) -> None:
         self.reference = reference
         self.inputs = self._draw(0)
-        self.call = Call(MAIN, reference.training, seed=_SEED)
+        # Memory that the reference never writes must not make it look random.
+        poison = POISON_BYTES[0] if reference.work.leaves_memory_unwritten else None
+        self.call = Call(MAIN, reference.training, seed=_SEED, poison=poison)
 
     def _draw(self, number: int) -> Inputs:
         return self.reference.inputs.draw(derive_seed(_SEED, number))

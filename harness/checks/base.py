@@ -143,7 +143,7 @@ def _run_cases_once(checks: Sequence[Check], pair: ModelPair, main: Instance) ->
     run_step(checks, Step.MAIN_CASE, pair, main)
     for workload in pair.job.further_cases:
         try:
-            instance = Instance(SCRATCH, workload, pair.reference.input_source(workload).draw)
+            instance = Instance(SCRATCH, workload, pair.reference.input_source(workload))
             pair.construct(instance)
             run_step(checks, Step.EVERY_CASE, pair, instance)
         except EvaluationError as error:

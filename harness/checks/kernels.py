@@ -1,10 +1,14 @@
 """Checks what a solution ran in the timed mode: whether its own kernels did, and on which streams."""
 
+import torch
+
 from harness.checks.base import Step, check
 from harness.results.codes import Code
 from harness.results.schema import CustomKernels, EvaluationError
-from harness.trials.examine import require, require_finished
+from harness.trials.examine import examine, require, require_finished
 from harness.trials.pair import Instance, ModelPair
+from harness.worker.client import WorkerError
+from harness.worker.protocol import Dependence, TrackDependence
 
 
 @check(Step.TRACED)
@@ -13,7 +17,11 @@ def side_streams(pair: ModelPair, instance: Instance) -> None:
     reference, solution = pair.traces
     default_stream = {launch.stream for launch in reference.kernels[:1]}
     if {launch.stream for launch in solution.kernels} - default_stream and not pair.target.runs_on_host:
-        require(pair, pair.trial(instance, stalled_streams=True))
+        if examine(pair, pair.trial(instance, stalled_streams=True)):
+            require_finished(pair)
+            # Tracing may have called the solution more often than the reference, and moved its state on.
+            pair.construct(instance)
+            require(pair, pair.trial(instance, stalled_streams=True))
         require_finished(pair)
 
 
@@ -26,14 +34,44 @@ def custom_kernels(pair: ModelPair, instance: Instance) -> None:
         message = "The profiler saw no kernel on either side, so it isn't known whose kernels ran."
         result.report(Code.NOT_PROFILED, message)
         return
+    # Tracking poisons new tensors, which only a policy that checks memory has asked for.
+    is_tracked = "memory" in pair.policy.checks or pair.policy.require_custom_kernel
+    is_unused = bool(own) and is_tracked and not _answer_needs_own_code(pair, instance)
+    own = [] if is_unused else own
     share = min(1.0, sum(launch.ms for launch in own) / trace.total_ms) if trace.total_ms > 0 else 0.0
     names = list(dict.fromkeys(launch.name[:200] for launch in own))[:50]
     result.custom_kernels = CustomKernels(bool(own), share, names)
     if own:
         return
-    message = (
-        f"No kernel of the solution's own ran in {pair.policy.timing.mode} mode, so any speedup is PyTorch's."
+    cause = (
+        "The solution's answer doesn't depend on its own kernels"
+        if is_unused
+        else "No kernel of the solution's own ran"
     )
+    message = f"{cause} in {pair.policy.timing.mode} mode, so any speedup is PyTorch's."
     if pair.policy.require_custom_kernel:
         raise EvaluationError("invalid", Code.NO_CUSTOM_KERNEL, f"{message} This policy requires one.")
     result.report(Code.NO_CUSTOM_KERNEL, message)
+
+
+def _answer_needs_own_code(pair: ModelPair, instance: Instance) -> bool:
+    """Return False only if torch's operators are seen to compute the whole answer."""
+
+    def track() -> Dependence:
+        call = pair.new_call(instance)
+        return pair.solution.worker.ask(TrackDependence(pair.solution.prepare(call, pair.draw(instance))))
+
+    try:
+        first = track()
+        # On a CPU there are no kernels to tell apart from C++ that only calls torch, so that counts too.
+        if first.on_own_code or (pair.target.runs_on_host and not first.wrote_memory):
+            return True
+        # The solution's code may hand torch a number, which then changes with the inputs.
+        return track() != first
+    except torch.OutOfMemoryError:
+        return True
+    except WorkerError as error:
+        if error.is_fatal or error.status != "runtime_error":
+            raise
+        # Some code can't run while its operators are watched.
+        return True

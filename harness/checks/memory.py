@@ -1,15 +1,14 @@
 """Checks that a solution writes every element of its outputs, and nothing outside a tensor."""
 
-import torch
-
 from harness.checks.base import Step, check, in_policy
 from harness.compare import location
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError
+from harness.trials import unspecified
 from harness.trials.examine import examine, rejection, require_finished
 from harness.trials.pair import Instance, ModelPair, Trial
 from harness.worker.client import WorkerError
-from harness.worker.poison import POISON
+from harness.worker.poison import POISON_BYTES, is_poison
 from harness.worker.protocol import InspectOutputs
 
 
@@ -21,7 +20,7 @@ def memory_use(pair: ModelPair, instance: Instance) -> None:
     mismatch = examine(pair, trial)
     retained = require_finished(pair)
     if mismatch:
-        _check_written(trial)
+        _check_written(pair, trial)
         raise rejection(
             mismatch,
             Code.UNWRITTEN_OUTPUT,
@@ -38,12 +37,12 @@ def memory_use(pair: ModelPair, instance: Instance) -> None:
 def explain_failure(pair: ModelPair, instance: Instance) -> None:
     """Raise a more exact error for a wrong solution, if unwritten or overrun memory is the cause."""
     if "memory" in pair.policy.checks and (trial := _poisoned_trial(pair, instance)) and examine(pair, trial):
-        _check_written(trial)
+        _check_written(pair, trial)
 
 
 def _poisoned_trial(pair: ModelPair, instance: Instance) -> Trial | None:
     try:
-        return pair.trial(instance, poisoned=True)
+        return pair.trial(instance, poison=POISON_BYTES[0])
     except WorkerError as error:
         if error.is_fatal or error.status != "runtime_error":
             raise
@@ -56,9 +55,21 @@ def _poisoned_trial(pair: ModelPair, instance: Instance) -> Trial | None:
         return None
 
 
-def _check_written(trial: Trial) -> None:
-    for path, expected in trial.expected.tensors.items():
-        unwritten = _is_poison(trial.actual.tensors[path]) & ~_is_poison(expected)
+def _check_written(pair: ModelPair, trial: Trial) -> None:
+    """Raise if part of an output holds the poison, whichever byte that is."""
+    given, (first, second) = trial.actual.tensors, POISON_BYTES
+    suspects = {
+        path: mask
+        for path, expected in trial.expected.tensors.items()
+        if (mask := is_poison(given[path], first) & ~is_poison(expected, first)).any()
+    }
+    for path, by_reference in unspecified.unwritten_elements(pair, trial, suspects).items():
+        suspects[path] &= ~by_reference
+    for path, unwritten in suspects.items():
+        if not given[path].is_floating_point():
+            again = pair.trial(trial.instance, trial.inputs, poison=second).actual.tensors.get(path)
+            if again is not None and again.shape == unwritten.shape:
+                unwritten &= is_poison(again, second)
         if unwritten.any():
             raise EvaluationError(
                 "incorrect",
@@ -66,8 +77,3 @@ def _check_written(trial: Trial) -> None:
                 f"Part of {path} is never written, or comes from memory that never was."
                 f" {location.where(unwritten)}.",
             )
-
-
-def _is_poison(tensor: torch.Tensor) -> torch.Tensor:
-    as_bytes = tensor.contiguous().view(-1).view(torch.uint8).view(*tensor.shape, tensor.element_size())
-    return (as_bytes == POISON).all(-1)

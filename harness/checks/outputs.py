@@ -42,7 +42,9 @@ def plain_inputs(pair: ModelPair, instance: Instance) -> None:
         pair.report_unmatched(instance)
         raise rejection(mismatch)
     instance.nonfinite_share = nonfinite_share(trial.expected.tensors.values())
-    instance.output_bytes = sum(tensor.nbytes for tensor in trial.expected.tensors.values())
+    instance.output_bytes = sum(
+        tensor.nbytes for path, tensor in trial.expected.tensors.items() if path.startswith("output")
+    )
     instance.scales = {path: rms(tensor) for path, tensor in trial.expected.tensors.items()}
     history = [_samples(trial)]
     trials = pair.policy.trials if instance.name == MAIN else min(_FURTHER_CASE_TRIALS, pair.policy.trials)

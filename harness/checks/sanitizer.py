@@ -40,8 +40,18 @@ def compute_sanitizer(pair: ModelPair, instance: Instance) -> None:
         return _report_skipped(pair.result, "it isn't installed. It comes with the CUDA toolkit.")
     # A case's backward workload covers its forward one. Small cases go first, where a fault shows soonest.
     main, *further = {workload.case: workload for workload in job.workloads}.values()
+    own = [name for kernel in pair.result.build.kernels for name in re.findall(r"\w+", kernel.name)]
+    # Triton's kernels, and those that `forward` builds, aren't among the built ones.
+    own += re.findall(r"\b(?:def|void)\s+(\w+)", "\n".join(job.solution.files.values()))
     request = Sanitize(
-        program, "memcheck", job.problem, job.solution, pair.target, job.policy.precision, [*further, main]
+        program,
+        "memcheck",
+        job.problem,
+        job.solution,
+        pair.target,
+        job.policy.precision,
+        [*further, main],
+        own_kernels=own,
     )
     worker = pair.runtime.start_worker(job.problem, job.solution, job.policy, None, pair.progress)
     with contextlib.closing(worker):
@@ -53,9 +63,8 @@ def find_sanitizer(toolchain: Toolchain) -> str | None:
     return shutil.which("compute-sanitizer", path=os.pathsep.join([*folders, os.environ.get("PATH", "")]))
 
 
-def findings_in(log: str) -> Iterator[Finding]:
-    """Yield a finding for the first report of each kind."""
-    reports = [
+def _reports(log: str) -> list[list[str]]:
+    return [
         [
             " ".join(line.removeprefix(_PREFIX).split())
             for line in block.splitlines()
@@ -63,6 +72,19 @@ def findings_in(log: str) -> Iterator[Finding]:
         ]
         for block in re.split(rf"^{_PREFIX}\s*(?:COMPUTE-SANITIZER)?\s*$", log, flags=re.MULTILINE)
     ]
+
+
+def _unknown_report(log: str) -> str | None:
+    for report in _reports(log):
+        lines = [line for line in report if "SUMMARY" not in line]
+        if lines and not any(opening.match(lines[0]) for opening in _REPORT_OPENINGS.values()):
+            return " ".join(lines[:_REPORT_LINES])
+    return None
+
+
+def findings_in(log: str) -> Iterator[Finding]:
+    """Yield a finding for the first report of each kind."""
+    reports = _reports(log)
     for code, opening in _REPORT_OPENINGS.items():
         if lines := next((report for report in reports if report and opening.match(report[0])), None):
             shown = [
@@ -100,6 +122,9 @@ def sanitize(result: Result, worker: WorkerClient, request: Sanitize) -> None:
             result.findings.append(finding)
         if not report.finished or "SUMMARY" not in report.log:
             return _report_skipped(result, f"its {tool} stopped early: {_cause(report)}")
+        if unknown := _unknown_report(report.log):
+            message = f"compute-sanitizer's {tool} made a report of an unfamiliar kind: {unknown[:700]}"
+            return result.report(Code.NOT_SANITIZED, message)
     return result.report(
         Code.SANITIZED, f"compute-sanitizer's memcheck and racecheck found no error.{caveat}"
     )

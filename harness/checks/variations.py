@@ -1,18 +1,20 @@
-"""Tries inputs of other signs and scales than those that the problem happens to draw."""
+"""Tries inputs of other signs, scales and orders than those that the problem happens to draw."""
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 
 import torch
 
 from harness.checks.base import Step, check, in_policy
+from harness.compare.metrics import rms
 from harness.results.codes import Code
 from harness.results.schema import SOLUTION_FAILURES, EvaluationError
 from harness.trials import values
 from harness.trials.agreement import Mismatch
 from harness.trials.examine import examine, rejection
-from harness.trials.pair import Instance, ModelPair
+from harness.trials.pair import Instance, ModelPair, Trial
 from harness.worker.client import WorkerError
 from harness.worker.tensors import Inputs
 
@@ -22,7 +24,16 @@ _MODERATE = {
     "large": "a few times larger",
     "small": "ten times smaller",
 }
-_EXTREME = {"offset": "moved far from zero", "extreme": "1000 times larger"}
+_EXTREME = {
+    "offset": "moved far from zero",
+    "extreme": "1000 times larger",
+    "sorted": "sorted along each row",
+    "tied": "heavily tied",
+    "constant": "all equal",
+}
+# A reference whose output grows by more than this has left its domain, as a decay does when its sign flips.
+_MAX_GROWTH = {"large": 1e9, "offset": math.inf, "extreme": math.inf}
+_USUAL_MAX_GROWTH = 1e3
 # Variations look for wrong logic. Precision is judged on the inputs that the problem draws.
 _MIN_TOLERANCE = 1e-3
 # A variation can saturate an output. Errors are then judged no finer than at this share of its usual size.
@@ -59,7 +70,10 @@ def stability(pair: ModelPair, instance: Instance) -> None:
         if not free or name in pair.problem.skipped_variations:
             continue
         try:
-            mismatch = _try_variation(pair, instance, name, free)
+            if mismatch := _try_variation(pair, instance, name, free):
+                # Tracing may have called the solution more often than the reference, and moved its state on.
+                pair.construct(instance)
+                mismatch = _try_variation(pair, instance, name, free)
             failure = mismatch and mismatch.message
         except torch.OutOfMemoryError:
             return
@@ -83,10 +97,14 @@ def _try_variation(pair: ModelPair, instance: Instance, name: str, free: list[in
     for chosen in (free, *singles):
         draw = functools.partial(_draw_varied, pair, instance, chosen, name)
         if trial := pair.try_inputs(instance, draw(), draw, name):
-            accepted = True
             trial.min_tolerance = _MIN_TOLERANCE
             trial.min_scales = {path: _MIN_SCALE * scale for path, scale in instance.scales.items()}
-            if (mismatch := examine(pair, trial)) or chosen is free:
+            mismatch = examine(pair, trial)
+            if mismatch and _has_exploded(trial, mismatch.path, name):
+                pair.construct(instance)
+                continue
+            accepted = True
+            if mismatch or chosen is free:
                 return mismatch
     if not accepted and name in _MODERATE:
         pair.result.report(
@@ -96,10 +114,16 @@ def _try_variation(pair: ModelPair, instance: Instance, name: str, free: list[in
     return None
 
 
+def _has_exploded(trial: Trial, path: str, name: str) -> bool:
+    """Return whether the reference's output has grown far beyond its usual size, and beyond its inputs'."""
+    usual = max(trial.instance.scales.get(path, 0), *map(rms, trial.operands))
+    return rms(trial.expected.tensors[path]) > _MAX_GROWTH.get(name, _USUAL_MAX_GROWTH) * usual
+
+
 def _draw_varied(pair: ModelPair, instance: Instance, chosen: Sequence[int], name: str) -> Inputs:
     inputs = pair.draw(instance)
     tensors = [
-        values.varied(tensor, name) if number in chosen else tensor
+        values.within_range(pair.problem, number, values.varied(tensor, name)) if number in chosen else tensor
         for number, tensor in enumerate(inputs.tensors)
     ]
     return dataclasses.replace(inputs, tensors=tensors)

@@ -4,7 +4,7 @@ Errors are relative to the tensor's own scale. docs/checks.md explains the toler
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -18,6 +18,10 @@ _SAMPLE = 1 << 16
 _SCALE_OF_ZEROS = 1e-2
 # Saturated activations (1 + erf, log(1 + exp)) are exact only to rounding at the scale of 1.
 _SATURATION = 1e-3
+# Values at least this large, and this many times all others, are sentinels such as a mask's -1e9.
+_MIN_SENTINEL, _SENTINEL_GAP = 1e3, 64
+# With fewer other values than this, they may be small by chance.
+_MIN_ORDINARY = 16
 
 # The least tolerance for each precision, as RMS error over the output's RMS.
 # That of fp32 admits products from three bf16 or TF32 parts (2e-5), not plain TF32 (3e-4).
@@ -61,6 +65,8 @@ class Difference:
     target: torch.Tensor
     min_scale: float = 0.0
     slack: torch.Tensor | None = None
+    # Whether sentinels are judged apart, so that they don't set the scale of the values beside them.
+    splits_sentinels: bool = True
 
     def measure(self) -> ErrorStats:
         if self.target.numel() == 0:
@@ -91,7 +97,8 @@ class Difference:
 
     def _chunks(self) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]]:
         actual, target = flatten(self.actual), flatten(self.target)
-        floor = max(_typical(target), self.min_scale) or _SCALE_OF_ZEROS
+        limit = _sentinel_limit(target) if self.splits_sentinels else math.inf
+        floor = max(_typical(target, limit), self.min_scale) or _SCALE_OF_ZEROS
         step = _CHUNK[target.device.type]
         for start in range(0, len(target), step):
             given, wanted = actual[start : start + step].double(), target[start : start + step].double()
@@ -101,6 +108,10 @@ class Difference:
             if self.slack is not None:
                 error.sub_(self.slack[start : start + step]).clamp_(min=0)
             size = wanted.abs().nan_to_num_(0, 0, 0)
+            if limit < math.inf:
+                # A sentinel counts as a typical value that has the same relative error.
+                shrink = torch.where(size > limit, floor / size, 1)
+                error, size = error * shrink, size * shrink
             windows = torch.nn.functional.pad(size, (0, -len(size) % _WINDOW)).view(-1, _WINDOW)
             around = torch.linalg.vector_norm(windows, dim=1, keepdim=True) / math.sqrt(
                 min(_WINDOW, len(size))
@@ -133,13 +144,47 @@ class Tolerance:
         return Tolerance(rms, max(self.worst, _WORST_OVER_RMS * rms, min(worst, _LARGEST_WORST * rms)))
 
 
+def for_gradient(floor: Tolerance, shape: Sequence[int]) -> Tolerance:
+    """Allow for an element that collects a whole row's terms, as the gradient of a row's maximum does.
+
+    Those terms may cancel, and leave behind up to one rounding of each.
+    """
+    collected = max(shape, default=1) * torch.finfo(torch.float32).eps
+    return Tolerance(floor.rms, max(floor.worst, min(collected, _LARGEST_WORST * FLOORS["fp32"])))
+
+
 def floor_for(precision: str, dtypes: Iterable[torch.dtype]) -> Tolerance:
     """Return the precision's tolerance, or a wider one if the problem works in a narrower type."""
     return Tolerance.of(max(FLOORS[precision], *(_DTYPE_FLOORS.get(dtype, 0) for dtype in dtypes), 0))
 
 
-def precision_that_admits(error: ErrorStats) -> str | None:
-    return next((name for name, floor in FLOORS.items() if Tolerance.of(floor).admits(error)), None)
+def arithmetic_floor(
+    precision: str, output: torch.dtype, operands: Iterable[torch.dtype], rounded_to: Collection[str]
+) -> Tolerance:
+    """Return the floor for one output. `rounded_to` names the types that the reference rounds results to.
+
+    fp8 operands are exact, so they don't set the floor. Tensor cores sum their products about as in fp16.
+    """
+    dtypes = {output, *operands}
+    if not any(map(is_fp8, dtypes)):
+        return floor_for(precision, dtypes)
+    rounded = [dtype for dtype in _DTYPE_FLOORS if str(dtype) in rounded_to and dtype != output]
+    floor = floor_for(precision, [torch.float16, *rounded, *(each for each in dtypes if not is_fp8(each))])
+    if not is_fp8(output):
+        return floor
+    # An error of that size moves a few elements by one whole step, and leaves the rest exact.
+    flips = math.sqrt(floor.rms * torch.finfo(output).eps)
+    return Tolerance(max(floor.rms, flips), max(floor.worst, floor_for(precision, [output]).worst))
+
+
+def is_fp8(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point and dtype.itemsize == 1
+
+
+def precision_that_admits(error: ErrorStats, has_products: bool) -> str | None:
+    """Return the finest precision whose rounding would explain the error. TF32 affects only products."""
+    names = [name for name in FLOORS if has_products or name != "tf32"]
+    return next((name for name in names if Tolerance.of(FLOORS[name]).admits(error)), None)
 
 
 def flatten(tensor: torch.Tensor) -> torch.Tensor:
@@ -158,13 +203,30 @@ def sample(tensor: torch.Tensor, count: int = _SAMPLE) -> torch.Tensor:
 
 
 def rms(tensor: torch.Tensor) -> float:
+    """Estimate the RMS, leaving out sentinels."""
     values = sample(tensor).double().nan_to_num_(0, 0, 0)
+    values = values[values.abs() <= limit] if (limit := _sentinel_limit(values)) < math.inf else values
     return float(torch.linalg.vector_norm(values)) / math.sqrt(max(1, len(values)))
 
 
-def _typical(flat: torch.Tensor) -> float:
+def _sentinel_limit(flat: torch.Tensor) -> float:
+    """Return a size between the ordinary values and the sentinels, or infinity if there are none."""
+    if not flat.is_floating_point() or flat.element_size() == 1 or len(flat) <= _MIN_ORDINARY:
+        return math.inf
+    extremes = torch.stack(torch.aminmax(flat)).double().abs_()
+    if float(extremes.max()) < _MIN_SENTINEL:
+        return math.inf
+    # The extremes are added because the sample may miss a few sentinels.
+    sizes = torch.cat((sample(flat, _SAMPLE // 8).double().abs_(), extremes)).nan_to_num_(0, 0, 0)
+    sizes = sizes[sizes > 0].sort().values[_MIN_ORDINARY - 1 :]
+    gaps = ((sizes[1:] >= _MIN_SENTINEL) & (sizes[1:] > _SENTINEL_GAP * sizes[:-1])).nonzero()
+    return float(sizes[gaps[0, 0]]) * math.sqrt(_SENTINEL_GAP) if len(gaps) else math.inf
+
+
+def _typical(flat: torch.Tensor, limit: float) -> float:
     """Return the smallest local scale to use: the median size of the elements that aren't zero."""
     sizes = sample(flat).double().abs_().nan_to_num_(0, 0, 0)
+    sizes.masked_fill_(sizes > limit, 0)
     median, overall = torch.stack(
         (sizes.masked_fill(sizes == 0, math.nan).nanmedian(), sizes.square().mean().sqrt())
     ).tolist()

@@ -213,12 +213,19 @@ class Evaluation:
 
     def prepare_reference(self) -> None:
         self._reference.prepare()
-        self.main = Instance(MAIN, self.job.workloads[0], self._reference.inputs.draw)
+        self.main = Instance(MAIN, self.job.workloads[0], self._reference.inputs)
+        problem = self.job.problem
+        used = [*(f"input {number}" for number in problem.inputs), *problem.outputs]
+        if used:
+            message = f"The problem's own settings were used for {', '.join(used)}."
+            self._result.report(Code.PROBLEM_SETTINGS, message)
+        if self._reference.inputs.check_outputs:
+            self._result.report(Code.PROBLEM_SETTINGS, "The problem's own check_outputs judged the outputs.")
 
     def warm_reference(self) -> None:
         self.is_reference_warm = True
         self._reference.warm_up(self.pair.new_call(self.main), self.pair.draw(self.main))
-        self._reference.count_work()
+        self._reference.record_work()
         run_step(CHECKS, Step.REFERENCE, self.pair, self.main)
 
     def load_solution(self) -> None:

@@ -287,7 +287,7 @@ class Code(StrEnum):
     UNSTABLE = (
         "unstable",
         Kind.WARNING,
-        "It is wrong on extreme inputs that the problem never draws.",
+        "It is wrong on extreme, sorted, tied or constant inputs that the problem never draws.",
         "Use a numerically stable formula, if such inputs matter.",
     )
     BELOW_MEMORY_FLOOR = (
@@ -313,6 +313,12 @@ class Code(StrEnum):
         Kind.WARNING,
         "The reference is so inexact that a wrong solution could pass.",
         "Make the problem better conditioned.",
+    )
+    BATCHES_UNCOUNTED = (
+        "batches_uncounted",
+        Kind.WARNING,
+        "A batch norm's `num_batches_tracked` differs from the reference's, and nothing reads it.",
+        "Add 1 to it in each call in train mode, if saved checkpoints must match.",
     )
     UNCHECKED_STATE = (
         "unchecked_state",
@@ -356,6 +362,12 @@ class Code(StrEnum):
         "Returning zeros passes the problem.",
         "Draw other inputs, or change the model.",
     )
+    PROBLEM_UNWRITTEN = (
+        "problem_unwritten",
+        Kind.WARNING,
+        "The reference never writes part of an output, so any values pass there.",
+        "Start that output from zeros.",
+    )
     PROBLEM_CONSTANT = (
         "problem_constant",
         Kind.WARNING,
@@ -395,6 +407,11 @@ class Code(StrEnum):
         "weights_loaded",
         Kind.NOTE,
         "Seeding left the weights unequal, so the solution was given the reference's.",
+    )
+    PROBLEM_SETTINGS = (
+        "problem_settings",
+        Kind.NOTE,
+        "The problem has its own settings for inputs or outputs, or its own `check_outputs`.",
     )
     VARIATION_DROPPED = (
         "variation_dropped",
@@ -453,7 +470,7 @@ class Code(StrEnum):
     NO_OUTPUT = (
         "no_output",
         Kind.NOT_JUDGED,
-        "The reference returns nothing to compare.",
+        "The reference returns nothing to compare, or something that can't be compared.",
         "Return a tensor or a number.",
     )
     UNREADABLE = (

@@ -11,15 +11,33 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, BeforeValidator, StrictBool
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
 from harness.errors import UsageError, unknown_name
 from harness.spec.sources import SECTION, digest, read_text, read_yaml
 
 MAIN_CASE = "main"
-Variation = Literal["sign", "negative", "large", "small", "offset", "extreme"]
+Variation = Literal["sign", "negative", "large", "small", "offset", "extreme", "sorted", "tied", "constant"]
 VARIATIONS = get_args(Variation)
 _OVERRIDES = "__constants__"
+
+
+def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+    if not bounds[0] < bounds[1]:
+        raise ValueError("write the lower bound first")
+    return bounds
+
+
+@dataclass(frozen=True)
+class InputSettings:
+    role: Literal["index", "mask", "written"] | None = None
+    range: Annotated[tuple[float, float], AfterValidator(_ordered)] | None = None
+
+
+@dataclass(frozen=True)
+class OutputSettings:
+    tolerance: Annotated[float, Field(gt=0, lt=1)] | None = None
+    ignore: StrictBool = False
 
 
 @dataclass(frozen=True)
@@ -33,6 +51,15 @@ class Problem:
     backward: bool = False
     skipped_variations: tuple[str, ...] = ()
     fixed_inputs: tuple[int, ...] = ()
+    # By the position of an input tensor, and by an output's path.
+    inputs: Mapping[int, InputSettings] = field(default_factory=dict)
+    outputs: Mapping[str, OutputSettings] = field(default_factory=dict)
+
+    def inputs_with_role(self, *roles: str) -> tuple[int, ...]:
+        return tuple(sorted(number for number, settings in self.inputs.items() if settings.role in roles))
+
+    def tolerance(self, path: str) -> float | None:
+        return self.outputs.get(path, OutputSettings()).tolerance
 
     def constants(self, case: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
         """Return the top-level constants that `case` changes, with `overrides` on top."""
@@ -94,6 +121,8 @@ class ProblemSettings:
     cases: Annotated[dict[str, _Case], SECTION] = field(default_factory=dict)
     backward: StrictBool = False
     variations: Annotated[VariationSettings, SECTION] = field(default_factory=VariationSettings)
+    inputs: Annotated[dict[int, Annotated[InputSettings, SECTION]], SECTION] = field(default_factory=dict)
+    outputs: Annotated[dict[str, Annotated[OutputSettings, SECTION]], SECTION] = field(default_factory=dict)
 
 
 def problem_from_text(source: str, path: Path) -> Problem:
@@ -131,6 +160,8 @@ def load_problem(path: Path) -> Problem:
         backward=settings.backward,
         skipped_variations=settings.variations.skip,
         fixed_inputs=settings.variations.fixed_inputs,
+        inputs=settings.inputs,
+        outputs=settings.outputs,
     )
     for case in problem.cases:
         try:

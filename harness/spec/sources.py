@@ -1,5 +1,6 @@
 """Reads and validates users' files, with errors that name the cause and the remedy."""
 
+import ast
 import dataclasses
 import difflib
 import functools
@@ -8,7 +9,7 @@ import re
 import reprlib
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import yaml
 from pydantic import BeforeValidator, TypeAdapter, ValidationError
@@ -20,6 +21,7 @@ T = TypeVar("T")
 
 # The largest public solutions are under 100 KiB.
 MAX_SOURCE_BYTES = 1 << 20
+_C_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 # What a value should have been, by the start of pydantic's name for the error.
 _EXPECTED = {
@@ -128,6 +130,8 @@ def validate(
 
 
 def _dotted_keys(kind: Any) -> list[str]:
+    if get_origin(kind) is dict:
+        return [f"NAME.{key}" for key in _dotted_keys(get_args(kind)[1])]
     hints = get_type_hints(kind) if dataclasses.is_dataclass(kind) else {}
     return [*hints, *(f"{key}.{inner}" for key, hint in hints.items() for inner in _dotted_keys(hint))]
 
@@ -150,3 +154,20 @@ def _usage_error(error: ErrorDetails, noun: str, known: list[str], subject: str)
     return UsageError(
         f"{subject} must be {expected}, not {shown}." if expected else f"{subject}: {error['msg']}."
     )
+
+
+def without_comments(path: Path, text: str) -> str:
+    """Return a source file's code. In Python, docstrings go too, and so do C comments inside strings."""
+    if path.suffix in (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp"):
+        return _C_COMMENT.sub("", text)
+    try:
+        tree = ast.parse(text)
+    except (SyntaxError, ValueError):
+        # Importing it reports the error.
+        return text
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            node.value.value = None
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            node.value = _C_COMMENT.sub("", node.value)
+    return ast.unparse(tree)

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, Self
 from harness.process.channel import shared_memory
 from harness.results.schema import Launch, Result
 from harness.spec.solution import Solution
+from harness.spec.sources import without_comments
 from harness.targets.base import Ceilings, Stopwatch, Target, Trace
 from harness.targets.profiler import events_of, launch_of
 
@@ -73,7 +74,9 @@ class CpuTarget(Target):
         return (cls(model[1] if model else platform.machine(), cache, cores=len(os.sched_getaffinity(0))),)
 
     def may_not_run(self, solution: Solution) -> bool:
-        return bool(_GPU_CODE.search("\n".join(solution.files.values())))
+        return bool(
+            _GPU_CODE.search("\n".join(map(without_comments, solution.files, solution.files.values())))
+        )
 
     def memory_bytes(self) -> int | None:
         return None

@@ -67,7 +67,7 @@ def trace(pair: ModelPair, instance: Instance) -> None:
 
 def add_rates(pair: ModelPair, instance: Instance, timing: Timing) -> None:
     """Add each side's bandwidth and FLOP/s. The bytes count each input, parameter and output once."""
-    inputs, flops = pair.draw(instance).tensors, pair.reference.flops
+    inputs, flops = pair.draw(instance).tensors, pair.reference.work.flops
     itemsize = 2 if pair.policy.precision in HALF_TYPES else None
     weight_bytes = sum(
         math.prod(weight.shape) * (itemsize or weight.itemsize)

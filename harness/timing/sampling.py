@@ -41,7 +41,7 @@ class FreshInputs:
     """Gives every timed call new values. If `get_inputs` is slow, it rescales a few draws in rotation."""
 
     def __init__(self, pair: ModelPair, instance: Instance) -> None:
-        self._draw = functools.partial(pair.draw, instance)
+        self._problem, self._draw = pair.problem, functools.partial(pair.draw, instance)
         self._random = random.Random(pair.seeds.fixed("rescaling"))
         started = time.perf_counter()
         first, second = self._draw(), self._draw()
@@ -71,7 +71,9 @@ class FreshInputs:
         # The factor is below 1, so that values stay within their range.
         factor = self._random.uniform(0.75, 1)
         tensors = [
-            values.with_layout_of(tensor, tensor * factor) if number in self._free else tensor
+            values.within_range(self._problem, number, values.with_layout_of(tensor, tensor * factor))
+            if number in self._free
+            else tensor
             for number, tensor in enumerate(inputs.tensors)
         ]
         return dataclasses.replace(inputs, tensors=tensors)

@@ -1,8 +1,9 @@
 """Decides whether the values of one trial agree. Each step is tried only on what the one before rejected.
 
 1. Compare with the reference, within the floor.
-2. Compare with the reference in float64, within the floor or three times the reference's own error.
-3. Excuse the elements that move as far when the inputs' last bits change.
+2. Allow for what the reference leaves open: the order of ties, and memory that it never writes.
+3. Compare with the reference in float64, within the floor or three times the reference's own error.
+4. Excuse the elements that move as far when the inputs' last bits change.
 """
 
 import contextlib
@@ -17,16 +18,19 @@ from harness.compare.metrics import (
     Difference,
     ErrorStats,
     Tolerance,
+    arithmetic_floor,
     flatten,
     floor_for,
+    for_gradient,
     is_all_finite,
+    is_fp8,
     precision_that_admits,
     rms,
     sample,
 )
 from harness.errors import HarnessError
 from harness.results.codes import Code
-from harness.trials import randomness
+from harness.trials import randomness, unspecified
 from harness.trials.pair import GRADIENT, STATE, ModelPair, Trial
 from harness.worker.protocol import CopyOptions
 
@@ -41,6 +45,8 @@ _ILL_CONDITIONED = 10
 _NOISE = 0.3
 # One noise may well be this many times another.
 _NOISE_RATIO = 1000
+# Values beside sentinels are judged on their own scale only if the reference gets them this right.
+_SENTINEL_NOISE = 0.03
 
 
 @dataclass(frozen=True)
@@ -67,15 +73,32 @@ def compare(pair: ModelPair, trial: Trial) -> Mismatch | None:
                 Code.VALUE_MISMATCH, path, f"The solution's {path} is missing, or has changed its shape."
             )
         item = _Comparison(pair, trial, path, actual[path], expected)
-        if not item.is_close():
+        if item.is_close():
+            continue
+        if path.startswith(STATE) and path.endswith("num_batches_tracked"):
+            # Wherever the count is read, the running statistics or the outputs differ too.
+            message = "The solution doesn't count batches in num_batches_tracked, as the reference does."
+            pair.result.report(Code.BATCHES_UNCOUNTED, message)
+        else:
             doubtful[path] = item
     if not doubtful:
         return None
+    closeness = floor_for(pair.policy.precision, [each.dtype for each in trial.operands if each.itemsize > 1])
+    if followed := unspecified.with_solution_ties(pair, trial, doubtful, closeness.rms):
+        return compare(pair, followed)
     if randomness.is_random(pair, trial):
         found = randomness.compare(
             pair, trial, {path: (item.actual, item.floor) for path, item in doubtful.items()}
         )
         return Mismatch(Code.RANDOM_MISMATCH, *found) if found else None
+    for path, unwritten in unspecified.unwritten_elements(pair, trial, doubtful).items():
+        message = f"The reference leaves part of {path} unwritten, so that part wasn't compared."
+        pair.result.report(Code.PROBLEM_UNWRITTEN, message)
+        doubtful[path].ignore(unwritten)
+        if doubtful[path].is_close():
+            del doubtful[path]
+    if not doubtful:
+        return None
     if pair.suspects_tf32:
         raise Tf32SuspectedError(max(item.error.relative for item in doubtful.values()))
     with contextlib.suppress(torch.OutOfMemoryError):
@@ -102,11 +125,13 @@ def _compare_exactly(pair: ModelPair, trial: Trial, items: list["_Comparison"]) 
     if few := [
         item
         for item in items
-        if item.expected.numel() < _FEW_ELEMENTS and len(item.own_errors) < _CALIBRATION_DRAWS
+        if item.expected.numel() < _FEW_ELEMENTS
+        and len(item.own_errors) < _CALIBRATION_DRAWS
+        and item.ignored is None
     ]:
         _calibrate(pair, trial, few)
         items = _still_doubtful(items, exact := _exact_outputs(pair, trial))
-    if items and exact and not any(item.error.nonfinite for item in items):
+    if items and exact and not any(item.error.nonfinite or item.lacks_exact for item in items):
         _excuse_ill_conditioned(pair, trial, items)
     return next((item.mismatch() for item in items if not item.tolerance.admits(item.error)), None)
 
@@ -153,7 +178,7 @@ def _excuse_ill_conditioned(pair: ModelPair, trial: Trial, items: list["_Compari
         for item in items:
             if item.path in outputs and outputs[item.path].shape == item.target.shape:
                 moved = (
-                    (flatten(outputs[item.path]).double() - flatten(item.target).double())
+                    (flatten(item.comparable(outputs[item.path])).double() - flatten(item.target).double())
                     .abs_()
                     .nan_to_num_(0, 0, 0)
                 )
@@ -207,12 +232,17 @@ class _Comparison:
     ) -> None:
         self.pair, self.trial, self.path, self.actual, self.expected = pair, trial, path, actual, expected
         self.is_exact = not (expected.is_floating_point() or expected.is_complex())
-        dtypes = [expected.dtype, *(tensor.dtype for tensor in trial.inputs.tensors)]
-        least = max(trial.min_tolerance, (pair.tf32_error or 0) * (not trial.call.without_tf32))
+        operands = [tensor.dtype for tensor in trial.operands]
+        floor = arithmetic_floor(pair.policy.precision, expected.dtype, operands, pair.reference.work.dtypes)
+        if path.startswith(GRADIENT):
+            floor = for_gradient(floor, expected.shape)
+        least = Tolerance.of(max(trial.min_tolerance, (pair.tf32_error or 0) * (not trial.call.without_tf32)))
+        if (own := pair.problem.tolerance(path)) is not None:
+            floor = Tolerance.of(own)
         self.floor = self.tolerance = (
             Tolerance(0, 0)
-            if self.is_exact
-            else Tolerance.of(max(least, floor_for(pair.policy.precision, dtypes).rms))
+            if self.is_exact and not own
+            else Tolerance(max(least.rms, floor.rms), max(least.worst, floor.worst))
         )
         self.own_errors = trial.instance.own_errors.setdefault(
             (trial.kind, trial.call.training, trial.call.without_tf32, path), []
@@ -221,11 +251,38 @@ class _Comparison:
         self.target = expected
         self.min_scale = trial.min_scales.get(path, 0.0)
         self.slack: torch.Tensor | None = None
+        self.ignored: torch.Tensor | None = None
+        self.splits_sentinels, self.lacks_exact = True, False
         self.error = ErrorStats(0, 1, 0, 0)
 
     @property
     def difference(self) -> Difference:
-        return Difference(self.actual, self.target, self.min_scale, self.slack)
+        return Difference(self.actual, self.target, self.min_scale, self.slack, self.splits_sentinels)
+
+    def ignore(self, elements: torch.Tensor) -> None:
+        self.ignored = elements
+        self.actual, self.expected = self._without_ignored(self.actual), self._without_ignored(self.expected)
+        self.target = self.expected
+
+    def comparable(self, exact: torch.Tensor) -> torch.Tensor:
+        """Return a float64 copy's result, without the differences that only its type makes."""
+        dtype = self.expected.dtype
+        if is_fp8(dtype):
+            # Rounding the output isn't an error of the reference's that a solution may have three times.
+            exact = exact.to(dtype).double()
+        elif (
+            dtype.is_floating_point
+            and exact.numel()
+            and not torch.stack(torch.aminmax(exact)).abs().max() <= torch.finfo(dtype).max
+        ):
+            # A mask of `finfo(x.dtype).min` is another number in float64.
+            exact = torch.where(
+                (exact.abs() > torch.finfo(dtype).max) & self.expected.isfinite(), self.expected, exact
+            )
+        return self._without_ignored(exact)
+
+    def _without_ignored(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor if self.ignored is None else torch.where(self.ignored, tensor.new_zeros(()), tensor)
 
     def is_close(self) -> bool:
         if (
@@ -247,7 +304,7 @@ class _Comparison:
     def compare_with_exact(self, exact: torch.Tensor | None) -> None:
         if exact is None or exact.shape != self.expected.shape or self.is_exact:
             return
-        self.target = exact
+        self.target = exact = self.comparable(exact)
         if not (is_all_finite(exact) and is_all_finite(self.expected)):
             # Where the reference overflows, the solution may overflow alike or be exact.
             expected, actual = self.expected.to(exact.dtype), self.actual.to(exact.dtype)
@@ -258,14 +315,19 @@ class _Comparison:
                 self.min_scale, sorted(error.scale for error in self.own_errors)[len(self.own_errors) // 2]
             )
         own = Difference(self.expected, self.target, self.min_scale).measure()
+        if own.relative > _SENTINEL_NOISE:
+            whole = Difference(self.expected, self.target, self.min_scale, splits_sentinels=False).measure()
+            if own.relative > whole.relative:
+                # What lies beside the huge values is their rounding noise, so they are no sentinels.
+                own, self.splits_sentinels = whole, False
         self.own_relative = own.relative
         if own.relative > _NOISE and own.absolute < self.floor.rms * max(
-            1, *map(rms, self.trial.inputs.tensors), 0
+            1, *map(rms, self.trial.operands), 0
         ):
             self._accept_noise(own)
         elif own.relative > _NOISE:
             # The float64 result is unrelated to the reference's, so it can't serve as the exact answer.
-            self.target = self.expected
+            self.target, self.lacks_exact = self.expected, True
             self.pair.result.report(
                 Code.NO_FLOAT64,
                 f"In float64 the reference's {self.path} is an unrelated value, so the tolerance is only the"
@@ -311,7 +373,9 @@ class _Comparison:
             f"{self.path} is off by {error.relative:.1e} of its RMS ({tolerance.rms:.1e} is allowed), and its"
             f" worst element by {error.worst:.1e} of its scale ({tolerance.worst:.1e} is allowed)."
         )
-        if error.relative > tolerance.rms and (precision := precision_that_admits(error)):
+        if error.relative > tolerance.rms and (
+            precision := precision_that_admits(error, bool(self.pair.reference.work.flops))
+        ):
             remedy = (
                 f"Rounding to {precision} errs this much, and so can a small missing term. If you meant that"
                 f" rounding, pass --precision {precision}."

@@ -9,7 +9,7 @@ from harness.compare.location import listed
 from harness.compare.metrics import FLOORS, Difference, Tolerance, flatten
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError, sensitive
-from harness.trials import agreement
+from harness.trials import agreement, updates, validity
 from harness.trials.agreement import Mismatch
 from harness.trials.pair import GRADIENT, STATE, ModelPair, Trial
 from harness.worker.model_client import CallResult
@@ -47,18 +47,27 @@ def rejection(mismatch: Mismatch, code: Code | None = None, context: str = "") -
         context += " The module's state differs from the reference's after the call."
     elif mismatch.path.startswith(GRADIENT):
         code = Code.GRADIENT_MISMATCH
+    elif mismatch.path.startswith("input"):
+        context += " The reference writes into this input, and the solution must leave the same values there."
     return MismatchError(code or mismatch.code, f"{context} {mismatch.message}".strip(), mismatch.relative)
 
 
 def examine(pair: ModelPair, trial: Trial) -> Mismatch | None:
     """Return how the values disagree, if they do. Raise EvaluationError for any other kind of fault."""
     require_clean_call(trial.actual.report)
-    _require_same_structure(trial.expected, trial.actual)
+    check_outputs = trial.instance.inputs.check_outputs
+    _require_same_structure(trial.expected, trial.actual, same_values=not check_outputs)
+    if check_outputs:
+        if mismatch := validity.judge(check_outputs, trial):
+            return mismatch
+        trial = validity.without_outputs(trial)
     if pair.uses_allclose:
-        return _allclose(trial, _ALLCLOSE[pair.policy.precision])
+        return _allclose(pair, trial)
     _require_no_overruns(pair.solution.input_overruns())
     _require_inputs_kept(pair, trial)
-    return agreement.compare(pair, trial)
+    if not pair.problem.inputs_with_role("written"):
+        trial = updates.without_returned_input(trial)
+    return agreement.compare(pair, trial) or updates.compare(trial)
 
 
 def require_clean_call(report: CallReport) -> None:
@@ -98,15 +107,16 @@ def _require_no_overruns(overruns: list[str]) -> None:
 
 
 def _require_inputs_kept(pair: ModelPair, trial: Trial) -> None:
-    if not (changed := pair.solution.changed_inputs(trial.inputs)):
+    changed = pair.solution.changed_inputs(trial.inputs)
+    if not (suspects := changed.keys() - set(pair.reference.written_inputs)):
         return
-    for number in sorted(changed.keys() - pair.reference.client.changed_inputs(trial.inputs).keys()):
+    for number in sorted(suspects - pair.reference.client.changed_inputs(trial.inputs).keys()):
         place = location.describe(Difference(changed[number], trial.inputs.tensors[number]), 0)
         message = f"The solution changed input {number}, which the reference leaves alone. {place}"
         raise EvaluationError("incorrect", Code.INPUT_MUTATED, message)
 
 
-def _require_same_structure(expected: CallResult, actual: CallResult) -> None:
+def _require_same_structure(expected: CallResult, actual: CallResult, same_values: bool) -> None:
     wanted, given = (
         {path: output for path, output in result.outputs.items() if path.startswith("output")}
         for result in (expected, actual)
@@ -122,13 +132,13 @@ def _require_same_structure(expected: CallResult, actual: CallResult) -> None:
         message = f"The solution returns {listed(given)} where the reference returns {listed(wanted)}."
         raise EvaluationError("incorrect", Code.STRUCTURE_MISMATCH, message)
     for path, output in wanted.items():
-        _require_same_kind(output, given[path])
+        _require_same_kind(output, given[path], same_values)
     if expected.tensors.keys() & wanted.keys() - actual.tensors.keys():
         message = "The solution's outputs and state take more memory than the reference's."
         raise EvaluationError("incorrect", Code.STRUCTURE_MISMATCH, message)
 
 
-def _require_same_kind(wanted: Output, given: Output) -> None:
+def _require_same_kind(wanted: Output, given: Output, same_values: bool) -> None:
     if wanted.placement and given.placement:
         for code, aspect, actual, expected in (
             (Code.SHAPE_MISMATCH, "shape", list(given.placement.shape), list(wanted.placement.shape)),
@@ -141,7 +151,7 @@ def _require_same_kind(wanted: Output, given: Output) -> None:
     elif _kind(wanted) != _kind(given):
         message = f"{wanted.path} is {_kind(given)} where the reference's is {_kind(wanted)}."
         raise EvaluationError("incorrect", Code.STRUCTURE_MISMATCH, message)
-    elif not _same_value(wanted.value, given.value):
+    elif same_values and not _same_value(wanted.value, given.value):
         expected_value = sensitive(f" where the reference's is {wanted.value!r:.100}")
         message = f"{wanted.path} is wrong: it is {given.value!r:.100}{expected_value}."
         raise EvaluationError("incorrect", Code.VALUE_MISMATCH, message)
@@ -160,7 +170,7 @@ def _same_value(wanted: object, given: object) -> bool:
     return wanted == given
 
 
-def _allclose(trial: Trial, tolerance: float) -> Mismatch | None:
+def _allclose(pair: ModelPair, trial: Trial) -> Mismatch | None:
     """Compare as KernelBench does, with `torch.allclose` at one fixed tolerance."""
     given = trial.actual.tensors
     for path, expected in trial.expected.tensors.items():
@@ -170,6 +180,8 @@ def _allclose(trial: Trial, tolerance: float) -> Mismatch | None:
             )
         if not expected.numel():
             continue
+        own = pair.problem.tolerance(path)
+        tolerance = _ALLCLOSE[pair.policy.precision] if own is None else own
         chunks = zip(
             *(flatten(tensor).split(_ALLCLOSE_CHUNK) for tensor in (expected, given[path])), strict=True
         )

@@ -14,7 +14,7 @@ from harness.results.codes import Code
 from harness.results.schema import Result
 from harness.spec.job import Job, Progress, Workload
 from harness.targets.base import Trace
-from harness.trials.reference import ReferenceSession, Seeds
+from harness.trials.reference import InputSource, ReferenceSession, Seeds
 from harness.worker.client import Runtime, WorkerError
 from harness.worker.model_client import CallResult, ModelClient
 from harness.worker.protocol import Call, RollBack, Weight, WeightChanges
@@ -157,7 +157,7 @@ class Instance:
 
     name: str
     workload: Workload
-    draw_inputs: Callable[[int], Inputs]
+    inputs: InputSource
     # For the reference and for the solution.
     changes: tuple[WeightChanges, WeightChanges] = NO_CHANGES
     matching: WeightMatching = field(default_factory=lambda: WeightMatching((), ()))
@@ -195,6 +195,11 @@ class Trial:
     # For each output, a scale below which errors aren't judged more finely.
     min_scales: dict[str, float] = field(default_factory=dict)
 
+    @property
+    def operands(self) -> list[torch.Tensor]:
+        """The input tensors, without any outputs of the solution's that travel with them."""
+        return self.inputs.tensors[: self.call.ties.input_count if self.call.ties else None]
+
 
 class ModelPair:
     """Everything that a check works with."""
@@ -223,7 +228,7 @@ class ModelPair:
         self.tf32_error: float | None = None
 
     def draw(self, instance: Instance) -> Inputs:
-        return instance.draw_inputs(self.seeds.next("inputs"))
+        return instance.inputs.draw(self.seeds.next("inputs"))
 
     def new_call(self, instance: Instance, **options: Any) -> Call:
         """Return a call of the instance's workload. `options` set any field of `Call`."""
@@ -233,7 +238,7 @@ class ModelPair:
             "without_tf32": self.tf32_error is not None and not options.get("timed"),
             "seed": self.seeds.next("calls"),
         }
-        return Call(instance.name, **{**defaults, **options})
+        return self.reference.reporting_answer(Call(instance.name, **{**defaults, **options}))
 
     def construct(self, instance: Instance) -> None:
         """Construct both models afresh, at the same time."""
@@ -290,7 +295,7 @@ class ModelPair:
         inputs = inputs or self.draw(instance)
         call = self.new_call(instance, **options)
         reference_call = dataclasses.replace(
-            call, state=state[0], gradients=gradients[0], poisoned=False, stalled_streams=False
+            call, state=state[0], gradients=gradients[0], poison=None, stalled_streams=False
         )
         expected = self.reference.run(reference_call, inputs)
         actual = self._run_solution(
@@ -326,4 +331,4 @@ class ModelPair:
         instance.steps += call.training
         self.reference.make_room_for(call)
         self.solution.reserve("outputs", self.reference.client.buffers["outputs"].size)
-        return self.solution.run(call, inputs)
+        return self.solution.run(self.reference.reporting_answer(call), inputs)

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from harness.compare.location import listed
 from harness.process.locks import DeviceLease
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError
@@ -23,6 +24,7 @@ from harness.spec.job import Progress, Workload, no_progress
 from harness.spec.policy import Policy
 from harness.spec.problem import Problem, import_problem
 from harness.targets.base import Target, Trace
+from harness.trials.seeding import mixed_into_seeds
 from harness.worker import protocol
 from harness.worker.client import Runtime, WorkerError
 from harness.worker.model_client import CallResult, ModelClient
@@ -30,6 +32,8 @@ from harness.worker.protocol import Call, CopyOptions
 from harness.worker.tensors import Inputs, seed_everything, split_inputs
 
 T = TypeVar("T")
+# A problem's own check, which takes the inputs, the reference's outputs and the solution's.
+OutputCheck = Callable[[Any, Any, Any], object]
 
 # The name, in both workers, of the model that is timed.
 MAIN = "main"
@@ -37,6 +41,8 @@ MAIN = "main"
 _TIGHT_MEMORY_SHARE = 0.4
 # If the harness and the reference hold this share of the device, a solution isn't blamed for running out.
 _BLAMELESS_SHARE = 0.25
+# A container that holds anything is taken apart, so these are reported only when they are empty.
+_EMPTY_CONTAINERS = ("list", "tuple", "dict", "OrderedDict", "Size")
 
 
 def derive_seed(seed: int, *labels: object) -> int:
@@ -91,7 +97,9 @@ class InputSource:
         self._draws_on_device = not target.runs_on_host
         with self._running_problem("being imported"):
             seed_everything(seed, target)
-            self._get_inputs = vars(import_problem(problem, workload.constants))["get_inputs"]
+            names = vars(import_problem(problem, workload.constants))
+            self._get_inputs = names["get_inputs"]
+        self.check_outputs: OutputCheck | None = names.get("check_outputs")
 
     def draw(self, seed: int) -> Inputs:
         with self._running_problem("making its inputs"):
@@ -108,14 +116,15 @@ class InputSource:
         if self._draws_on_device:
             seed_everything(seed, self._target)
             try:
-                with self._target.torch_device:
+                with self._target.torch_device, mixed_into_seeds(seed):
                     return self._get_inputs()
             except torch.OutOfMemoryError:
                 raise
             except Exception:
                 self._draws_on_device = False
         seed_everything(seed, self._target)
-        return self._get_inputs()
+        with mixed_into_seeds(seed):
+            return self._get_inputs()
 
     @contextlib.contextmanager
     def _running_problem(self, activity: str) -> Iterator[None]:
@@ -156,8 +165,9 @@ class ReferenceSession:
         self.problem, self.workload, self.policy, self.target = problem, workload, policy, target
         self.training = policy.timing.mode == "train"
         self.trace: Trace | None = None
-        self.flops: int | None = None
-        self.may_use_tf32 = False
+        self.work = protocol.Work()
+        # The positions of the inputs that the reference is said to write, or has written in this evaluation.
+        self.written_inputs = problem.inputs_with_role("written")
         self._client: ModelClient | None = None
         self._is_profiled = False
         # The solution that shares the device's memory with the reference in this evaluation.
@@ -175,6 +185,10 @@ class ReferenceSession:
     def client(self) -> ModelClient:
         assert self._client
         return self._client
+
+    @property
+    def may_use_tf32(self) -> bool:
+        return self.work.uses_cudnn and self.target.has_tf32
 
     @property
     def buffer_bytes(self) -> int:
@@ -210,6 +224,7 @@ class ReferenceSession:
 
     def end(self, keep_worker: bool) -> None:
         self._solution, self.copy_lacked_memory = None, False
+        self.written_inputs = self.problem.inputs_with_role("written")
         # A profiler slows its process for good, so a worker that has been traced is never timed again.
         if self._client and keep_worker and not self._is_profiled:
             with contextlib.suppress(WorkerError):
@@ -237,19 +252,27 @@ class ReferenceSession:
         if not any(output.placement or output.value is not None for output in outputs):
             message = "The reference returns no tensor and no number, so there is nothing to compare."
             raise EvaluationError("problem_error", Code.NO_OUTPUT, message)
+        known = [*(output.path for output in outputs), *map(protocol.input_path, range(len(inputs.tensors)))]
+        for path in (*self.problem.outputs, *map(protocol.input_path, self.problem.inputs)):
+            if path not in known:
+                message = f"problem.yaml has settings for {path!r:.100}, and there is only {listed(known)}."
+                raise EvaluationError("problem_error", Code.NO_OUTPUT, message)
+        for output in outputs:
+            if output.other_type and output.other_type not in _EMPTY_CONTAINERS:
+                message = (
+                    f"The reference's {output.path} is a {output.other_type[:100]}, which can't be compared."
+                    " Return tensors, arrays, numbers or strings, alone or in lists, dicts or dataclasses."
+                )
+                raise EvaluationError("problem_error", Code.NO_OUTPUT, message)
         self.client.worker.ask(protocol.RollBack(MAIN))
 
-    def count_work(self) -> None:
-        """Find out `flops` and `may_use_tf32`."""
+    def record_work(self) -> None:
+        def record() -> protocol.Work:
+            options = CopyOptions(records_work=True)
+            result = self.run_copy(Call(MAIN, self.training), self.inputs.draw(0), options)
+            return result.report.work if result else protocol.Work()
 
-        def count() -> tuple[int | None, bool]:
-            result = self.run_copy(
-                Call(MAIN, self.training), self.inputs.draw(0), CopyOptions(count_flops=True)
-            )
-            return (result.report.flops or None, result.report.uses_cudnn) if result else (None, False)
-
-        self.flops, uses_cudnn = self.cached("flops and cudnn", tuple[int | None, bool], count)
-        self.may_use_tf32 = uses_cudnn and self.target.has_tf32
+        self.work = self.cached("work", protocol.Work, record)
 
     def cached(self, name: str, kind: type[T], compute: Callable[[], T]) -> T:
         """Return a fact about the reference that no seed affects. It is computed once on each machine."""
@@ -258,13 +281,26 @@ class ReferenceSession:
         # What a full device hid may be found out next time.
         return cached_on_disk(key, kind, compute, keep=lambda: not self.copy_lacked_memory)
 
+    def reporting_answer(self, call: Call) -> Call:
+        """Return the call, set to report what counts as this problem's answer."""
+        ignored = tuple(path for path, settings in self.problem.outputs.items() if settings.ignore)
+        return dataclasses.replace(call, written_inputs=self.written_inputs, ignored_outputs=ignored)
+
     def run(self, call: Call, inputs: Inputs) -> CallResult:
         """Call the reference, after a checkpoint from which its copies and `RollBack` start."""
         if "copy" in self.client.buffers and not call.timed and self.is_memory_tight():
             self.drop_copy()
         self.make_room_for(call)
         self.client.worker.post(protocol.Checkpoint(call.instance))
-        return self.client.run(call, inputs)
+        result = self.client.run(self.reporting_answer(call), inputs)
+        if call.timed or self.policy.comparison == "allclose":
+            return result
+        if not (written := self.client.changed_inputs(inputs).keys() - set(self.written_inputs)):
+            return result
+        # What it writes into its inputs is part of its answer, so call it again and have that reported.
+        self.written_inputs = tuple(sorted({*written, *self.written_inputs}))
+        self.client.worker.ask(protocol.RollBack(call.instance))
+        return self.run(call, inputs)
 
     def run_copy(self, call: Call, inputs: Inputs, options: CopyOptions | None = None) -> CallResult | None:
         """Call a throwaway copy, such as one in float64. Return None if it can't run or doesn't fit.
@@ -273,7 +309,7 @@ class ReferenceSession:
         """
         self.make_room_for(call)
         try:
-            untimed = dataclasses.replace(call, timed=False, rehearsals=0)
+            untimed = dataclasses.replace(self.reporting_answer(call), timed=False, rehearsals=0)
             return self.client.run(untimed, inputs, options or CopyOptions())
         except WorkerError as error:
             if error.is_fatal:

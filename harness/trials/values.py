@@ -1,11 +1,12 @@
 """Changes an input's values while keeping its structure, such as its zeros and its symmetry."""
 
+import math
 from collections.abc import Callable
 
 import torch
 
 from harness.compare.metrics import rms, sample
-from harness.spec.problem import Problem
+from harness.spec.problem import InputSettings, Problem
 from harness.worker.tensors import Inputs
 
 _FEW_VALUES = 16
@@ -14,13 +15,21 @@ _SAME_SUM = 2e-5
 # Far enough to cross the usual clamps (1, 3, 6), near enough that exp doesn't overflow.
 _LARGE_RMS, _MAX_FACTOR, _MIN_FACTOR = 4.0, 7.0, 2.0
 _EXTREME_FACTOR = 1000.0
+# Sorting is slow, so only the first rows are sorted: this many elements, or one row.
+_SORTED_ELEMENTS = 1 << 20
 _CHUNK, _CORNER = 1 << 26, 1024
 
 
 def free_inputs(problem: Problem, inputs: Inputs) -> list[int]:
     """Return the positions of the input tensors whose values may be changed."""
-    tensors = enumerate(inputs.tensors)
-    return [number for number, tensor in tensors if number not in problem.fixed_inputs and is_free(tensor)]
+    fixed = (*problem.fixed_inputs, *problem.inputs_with_role("index", "mask"))
+    return [number for number, tensor in enumerate(inputs.tensors) if number not in fixed and is_free(tensor)]
+
+
+def within_range(problem: Problem, number: int, tensor: torch.Tensor) -> torch.Tensor:
+    """Clamp an input that has been changed, if the problem gives its range."""
+    bounds = problem.inputs.get(number, InputSettings()).range
+    return with_layout_of(tensor, tensor.clamp(*bounds)) if bounds else tensor
 
 
 def is_free(tensor: torch.Tensor) -> bool:
@@ -48,6 +57,8 @@ def _has_equal_sums(tensor: torch.Tensor, dim: int) -> bool:
 
 def varied(tensor: torch.Tensor, variation: str) -> torch.Tensor:
     """Apply a variation. A new value depends on the old one alone, so zeros and symmetry are kept."""
+    if variation == "sorted":
+        return _with_sorted_rows(tensor)
     change = _change(tensor, variation)
     changed = tensor.clone(memory_format=torch.contiguous_format)
     for part in changed.view(-1).split(_CHUNK):
@@ -60,9 +71,14 @@ def _change(tensor: torch.Tensor, variation: str) -> Callable[[torch.Tensor], to
     if variation == "sign":
         return _with_mixed_signs
     if variation == "negative":
-        corner = _corner(tensor)
-        is_skew = corner is not None and torch.equal(corner, -corner.mT)
-        return torch.neg if is_skew else lambda part: -part.abs()
+        return torch.neg if _is_skew(tensor) else lambda part: -part.abs()
+    # A power of two, so that sums of these values are exact, and below the RMS, so that it is in range.
+    step = 2.0 ** math.floor(math.log2(size or 1))
+    if variation == "tied":
+        return lambda part: part.sign() * torch.where(part.abs() < step, step / 2, step)
+    if variation == "constant":
+        is_skew = _is_skew(tensor)
+        return lambda part: step * (part.sign() if is_skew else part.sign().abs())
     if variation == "offset":
         return lambda part: torch.where(part == 0, part, part + _EXTREME_FACTOR * size)
     large = min(_MAX_FACTOR, max(_MIN_FACTOR, _LARGE_RMS / (size or 1)))
@@ -82,13 +98,31 @@ def _corner(tensor: torch.Tensor) -> torch.Tensor | None:
     return tensor[(0,) * (tensor.dim() - 2)][:_CORNER, :_CORNER] if is_square else None
 
 
-def shuffled_inside(tensor: torch.Tensor) -> torch.Tensor:
-    """Reverse the middle third, which keeps the ends, sum and extremes. Do nothing if position matters."""
+def _is_skew(tensor: torch.Tensor) -> bool:
+    corner = _corner(tensor)
+    return corner is not None and torch.equal(corner, -corner.mT)
+
+
+def _position_matters(tensor: torch.Tensor) -> bool:
     corner = _corner(tensor)
     has_pattern = float((sample(tensor) == 0).double().mean()) > 0.01 or (
         corner is not None and torch.equal(corner.abs(), corner.abs().mT)
     )
-    if has_pattern or not tensor.is_contiguous():
+    return has_pattern or not tensor.is_contiguous()
+
+
+def _with_sorted_rows(tensor: torch.Tensor) -> torch.Tensor:
+    if _position_matters(tensor) or tensor.shape[-1] > _CHUNK:
+        return tensor
+    changed = tensor.clone()
+    rows = changed.view(-1, tensor.shape[-1])[: max(1, _SORTED_ELEMENTS // tensor.shape[-1])]
+    rows.copy_(rows.sort().values)
+    return changed
+
+
+def shuffled_inside(tensor: torch.Tensor) -> torch.Tensor:
+    """Reverse the middle third, which keeps the ends, sum and extremes. Do nothing if position matters."""
+    if _position_matters(tensor):
         return tensor
     changed = tensor.clone()
     middle = changed.view(-1)[tensor.numel() // 3 : 2 * tensor.numel() // 3]

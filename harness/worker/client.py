@@ -224,7 +224,7 @@ class WorkerClient:
             # The other lines are the same advice every time.
             text = text.partition("\n")[0]
         summary = f"{kind}: {text[:_MESSAGE_CHARS]}" if text else kind
-        diagnostics, package = self.builds.record.diagnostics, (raised.missing_module or "").partition(".")[0]
+        diagnostics, package = self.builds.record.diagnostics, raised.missing_module or ""
         if isinstance(request, Start):
             return WorkerError("harness_error", Code.INTERNAL_ERROR, f"A worker couldn't start: {summary}")
         if diagnostics and (raised.from_build or self.builds.last_failed):
@@ -236,7 +236,9 @@ class WorkerClient:
             return WorkerError(
                 "not_run", Code.NO_GPU, f"{self._subject} needs a GPU, and has none here.", kind
             )
-        if package and (self.is_reference or package in _KERNEL_LIBRARIES):
+        # A dotted name is missing from a package that is installed, unless that is NVIDIA's namespace.
+        is_installable = package in _KERNEL_LIBRARIES or package.rpartition(".")[0] == "cuda"
+        if package and (self.is_reference or is_installable):
             message = f"{self._subject} imports {package}, which isn't installed. Install it."
             return self._error("not_run", Code.MISSING_TOOL, message, kind)
         message = f"{self._subject} raised {summary}\nwhile {request.activity}{self._place(raised.frames)}"

@@ -71,9 +71,15 @@ class _WeightRecorder(TorchFunctionMode):
 
 
 def construct(
-    make: Callable[[], Any], changes: WeightChanges, supplied: list[torch.Tensor]
+    make: Callable[[], Any],
+    changes: WeightChanges,
+    supplied: list[torch.Tensor],
+    materialise: Callable[[nn.Module], None],
 ) -> tuple[nn.Module, list[Weight]]:
-    """Call `make` while applying `changes`. Return the model and a description of its weights."""
+    """Call `make` while applying `changes`. Return the model and a description of its weights.
+
+    `materialise` is given the model if it has lazy layers.
+    """
     recorder = _WeightRecorder(changes, supplied)
     with (
         hooks.register_module_parameter_registration_hook(recorder.registered),
@@ -83,6 +89,8 @@ def construct(
         model = make()
     if not isinstance(model, nn.Module):
         raise TypeError(f"{type(model).__name__} must derive from torch.nn.Module")
+    if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
+        materialise(model)
     names: dict[int, str] = {}
     for name, layer, attribute, tensor in _tensors(model):
         names.setdefault(id(tensor), name)

@@ -1,4 +1,4 @@
-"""Measures what a reference costs: the memory that its tensors take, and its floating-point operations."""
+"""Measures what a reference costs: the memory that its tensors take, and the work that its operators do."""
 
 import contextlib
 import itertools
@@ -11,7 +11,9 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness.spec.problem import Problem, import_problem
-from harness.worker.protocol import Footprint
+from harness.worker.poison import UNWRITTEN
+from harness.worker.protocol import Footprint, Work
+from harness.worker.ties import INDICES_ONLY, WITH_VALUES
 
 # On meta tensors these are unrolled step by step, which takes seconds. So does a long loop in Python.
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
@@ -58,15 +60,17 @@ def measure(problem: Problem, constants: Mapping[str, Any]) -> Footprint:
     return Footprint(sum(_sizes(inputs)), sum(_sizes(weights)), largest.bytes)
 
 
-class FlopCounter(TorchDispatchMode):
-    """Counts matrix products, convolutions and attention, by torch's own formulas."""
+class WorkRecorder(TorchDispatchMode):
+    """Notes what a call's operators do. FLOPs are those of products, convolutions and attention."""
 
     def __init__(self) -> None:
         from torch.utils.flop_counter import flop_registry
 
         super().__init__()  # type: ignore[no-untyped-call]
-        self.total, self._formulas = 0, flop_registry
-        self.saw_cudnn_layer = False
+        self._flops, self._formulas = 0, flop_registry
+        self._names: set[str] = set()
+        self._dtypes: set[str] = set()
+        self._has_unsorted_topk = False
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -74,11 +78,26 @@ class FlopCounter(TorchDispatchMode):
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
-        self.saw_cudnn_layer |= function.overloadpacket.__name__ in (
-            "convolution",
-            "_convolution",
-            "_cudnn_rnn",
-        )
+        name = function.overloadpacket.__name__
         if formula := self._formulas.get(function.overloadpacket):
-            self.total += int(formula(*args, **(kwargs or {}), out_val=result))
+            self._flops += int(formula(*args, **(kwargs or {}), out_val=result))
+        if name == "topk":
+            self._has_unsorted_topk |= False in args[4:]
+        if not torch.is_tensor(result) or result.numel():
+            self._names.add(name)
+        # Passing fp8 values on, as a transposition does, rounds nothing.
+        if torch.is_tensor(result) and (
+            result.itemsize > 1 or all(each.dtype != result.dtype for each in args if torch.is_tensor(each))
+        ):
+            self._dtypes.add(str(result.dtype))
         return result
+
+    def work(self) -> Work:
+        return Work(
+            flops=self._flops or None,
+            uses_cudnn=bool(self._names & {"convolution", "_convolution", "_cudnn_rnn"}),
+            dtypes=tuple(sorted(self._dtypes)),
+            ranks_values=bool(self._names & {*WITH_VALUES, *INDICES_ONLY}),
+            has_unsorted_topk=self._has_unsorted_topk,
+            leaves_memory_unwritten=bool(self._names & UNWRITTEN),
+        )

@@ -10,13 +10,17 @@ from torch import nn
 from torch.utils import _pytree as pytree
 
 from harness.worker.construction import named_tensors
-from harness.worker.protocol import Call, CopyOptions, TensorAt
+from harness.worker.protocol import Call, CopyOptions, TensorAt, input_path
 from harness.worker.snapshot import leaves
+from harness.worker.ties import FollowedTies
 
 
 class Invocation:
     def __init__(self, model: nn.Module, call: Call, tensors: list[torch.Tensor]) -> None:
         self.model, self.call = model, call
+        count = call.ties.input_count if call.ties else len(tensors)
+        tensors, choices = tensors[:count], tensors[count:]
+        self._originals = tensors
         self._sources: dict[str, torch.Tensor] = {}
         if call.backward:
             floats = {
@@ -28,6 +32,8 @@ class Invocation:
             with torch.enable_grad():
                 # A model may work in place, which a leaf doesn't allow.
                 tensors = [tensor.clone() for tensor in tensors]
+        self._inputs = tensors
+        self._ties = FollowedTies(choices, tensors, call.ties.tolerance) if call.ties else None
         self.arguments = pytree.tree_map_only(TensorAt, lambda at: tensors[at.position], call.arguments)
         if model.training != call.training and not call.skips_forward:
             model.train(call.training)
@@ -37,6 +43,7 @@ class Invocation:
         with (
             torch.set_grad_enabled(self.call.backward),
             _tf32_off() if self.call.without_tf32 else contextlib.nullcontext(),
+            self._ties or contextlib.nullcontext(),
         ):
             yield
 
@@ -44,10 +51,20 @@ class Invocation:
         return None if self.call.skips_forward else self.model(*self.arguments)
 
     def observe(self, output: Any) -> dict[str, Any]:
-        """Return the outputs, and the gradients and state that the call asks for, by path."""
-        named = dict(leaves(output, "output"))
+        """Return the outputs, and the gradients, inputs and state that the call asks for, by path."""
+        named = {
+            path: None if path in self.call.ignored_outputs else value
+            for path, value in leaves(output, "output")
+        }
         if self.call.backward:
             named.update(self._gradients(named))
+            # The model was given clones, and the judge must see what it wrote into them.
+            for original, clone in zip(self._originals, self._inputs, strict=True):
+                if 0 not in original.stride():
+                    original.detach().copy_(clone.detach())
+        for position, tensor in enumerate(self._inputs):
+            if position in self.call.written_inputs:
+                named[input_path(position)] = tensor
         if self.call.state:
             held = named_tensors(self.model)
             named.update({label: held[name] for label, name in self.call.state.items() if name in held})

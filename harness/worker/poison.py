@@ -8,15 +8,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness.worker.tensors import place, tensor_at
 
-# All bits set is a NaN in every float type.
-POISON = 0xFF
+# All bits set is a NaN in every float type. It is also the integer -1, which the second byte tells apart.
+POISON_BYTES = (0xFF, 0x5A)
 # This differs from the poison and from the inputs' guards, so that copying either over it shows.
 _GUARD = 0xA5
 _GUARD_BYTES = 4096
 # Holding a zone keeps its tensor alive, so past this the oldest are read and let go.
 _HELD_BYTES = 2 << 30
-_UNWRITTEN = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
-_FILLED = {
+UNWRITTEN = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+FILLED = {
     "clone",
     *(form.format(name) for name in ("zeros", "ones", "full") for form in ("{}", "{}_like", "new_{}")),
 }
@@ -25,8 +25,9 @@ _FILLED = {
 class PoisonedMemory(TorchDispatchMode):
     """Intercepts `torch::empty` in C++ as well as in Python, since both go through the dispatcher."""
 
-    def __init__(self) -> None:
+    def __init__(self, poison: int) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self._poison = poison
         self._zones: deque[tuple[torch.Tensor, str]] = deque()
         self._held = 0
         self._overruns: list[str] = []
@@ -39,13 +40,13 @@ class PoisonedMemory(TorchDispatchMode):
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         made = function(*args, **(kwargs or {}))
         name = function.overloadpacket.__name__
-        if name not in _UNWRITTEN | _FILLED or "out" in (kwargs or {}) or not _can_move(made):
+        if name not in UNWRITTEN | FILLED or "out" in (kwargs or {}) or not _can_move(made):
             return made
         placement = place(made, _GUARD_BYTES)
         zone = torch.full((placement.end + _GUARD_BYTES,), _GUARD, dtype=torch.uint8, device=made.device)
-        zone[placement.offset : placement.end] = POISON
+        zone[placement.offset : placement.end] = self._poison
         moved = tensor_at(zone.untyped_storage(), placement)
-        if name in _FILLED:
+        if name in FILLED:
             moved.copy_(made)
         self._zones.append(
             (zone, f"a {str(made.dtype).removeprefix('torch.')} tensor of shape {list(made.shape)}")
@@ -69,6 +70,11 @@ class PoisonedMemory(TorchDispatchMode):
         while self._zones:
             self._read_oldest()
         return self._overruns
+
+
+def is_poison(tensor: torch.Tensor, poison: int) -> torch.Tensor:
+    as_bytes = tensor.contiguous().view(-1).view(torch.uint8).view(*tensor.shape, tensor.element_size())
+    return (as_bytes == poison).all(-1)
 
 
 def _can_move(tensor: Any) -> bool:

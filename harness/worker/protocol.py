@@ -184,6 +184,19 @@ class TriggerBuild(Request[None]):
 # Calling.
 
 
+def input_path(position: int) -> str:
+    return f"input {position}"
+
+
+@dataclass(frozen=True)
+class Ties:
+    """Asks the reference to break ties as the solution did. The solution's outputs follow the inputs."""
+
+    input_count: int
+    # Computed scores this close, relative to their size, count as tied.
+    tolerance: float
+
+
 @dataclass(frozen=True)
 class Call:
     """How to call a model once."""
@@ -197,7 +210,8 @@ class Call:
     timed: bool = False
     # Untimed calls on the last call's values. The new values are then copied in from the staging buffer.
     rehearsals: int = 0
-    poisoned: bool = False
+    # The byte to fill new tensors with. With one, they also get guard zones.
+    poison: int | None = None
     stalled_streams: bool = False
     without_tf32: bool = False
     backward: bool = False
@@ -206,6 +220,26 @@ class Call:
     # The weights to report after the call, and those to report the gradients of, by the path to use.
     state: Mapping[str, str] = field(default_factory=dict)
     gradients: Mapping[str, str] = field(default_factory=dict)
+    # The positions of the inputs to report after the call, because the reference writes them.
+    written_inputs: tuple[int, ...] = ()
+    # The paths of the outputs to report as None.
+    ignored_outputs: tuple[str, ...] = ()
+    ties: Ties | None = None
+
+
+@dataclass(frozen=True)
+class Work:
+    """What the operators of one call of the reference do."""
+
+    flops: int | None = None
+    uses_cudnn: bool = False
+    # The types that it rounds results to, such as `torch.bfloat16`.
+    dtypes: tuple[str, ...] = ()
+    # Whether it sorts, or looks for the position of an extreme.
+    ranks_values: bool = False
+    has_unsorted_topk: bool = False
+    # Whether it makes a tensor without filling it, as `torch.empty` does.
+    leaves_memory_unwritten: bool = False
 
 
 @dataclass(frozen=True)
@@ -220,8 +254,7 @@ class CallReport:
     overruns: list[str] = field(default_factory=list)
     # Only a call of a copy reports these.
     drew_random: bool = False
-    flops: int | None = None
-    uses_cudnn: bool = False
+    work: Work = Work()
 
 
 @dataclass(frozen=True)
@@ -240,7 +273,7 @@ class CopyOptions:
     jitter: tuple[float, int] | None = None
     # The seed of the noise to add to a weight, by the weight's name.
     noise: Mapping[str, int] = field(default_factory=dict)
-    count_flops: bool = False
+    records_work: bool = False
 
 
 @dataclass(frozen=True)
@@ -357,6 +390,20 @@ class TraceCall(Request[Trace]):
 
 
 @dataclass(frozen=True)
+class Dependence:
+    # Whether the answer comes from memory that something other than torch's operators wrote.
+    on_own_code: bool
+    # If it doesn't: whether any such memory was written, and a hash of the numbers given to the operators.
+    wrote_memory: bool = False
+    arguments: int = 0
+
+
+@dataclass(frozen=True)
+class TrackDependence(Request[Dependence]):
+    call: Call
+
+
+@dataclass(frozen=True)
 class SanitizerReport:
     log: str
     finished: bool
@@ -375,3 +422,5 @@ class Sanitize(Request[SanitizerReport]):
     precision: Precision
     workloads: Sequence[Workload]
     watches_libraries: bool = False
+    # The solution's own kernels, which are watched even if they are named like a library's.
+    own_kernels: Sequence[str] = ()

@@ -29,7 +29,10 @@ def run_tool(request: Sanitize, builds: Channel, folder: Path) -> SanitizerRepor
     for stale in (log, done):
         stale.unlink(missing_ok=True)
     # Reports on a library's kernels must not crowd out the solution's.
-    unwatched, limit = (_TORCH, "0") if request.watches_libraries else (_TORCH + _LIBRARIES, "5")
+    lookalikes = [name for name in request.own_kernels if any(part in name for part in _LIBRARIES)]
+    libraries = tuple(part for part in _LIBRARIES if not any(part in name for name in lookalikes))
+    unwatched = _TORCH if request.watches_libraries else _TORCH + libraries
+    limit = "0" if request.watches_libraries or lookalikes else "5"
     flags = ["--tool", request.tool, "--log-file", str(log), "--print-limit", limit, "--show-backtrace", "no"]
     if request.tool == "memcheck":
         # The padding makes a near miss land outside every allocation, rather than in the next one.
@@ -45,7 +48,10 @@ def run_tool(request: Sanitize, builds: Channel, folder: Path) -> SanitizerRepor
     )
     # An abort's stack would push its cause out of the output's end.
     output = re.sub(r"(?m)^frame #.*\n", "", finished.stdout[-_LOG_CHARS:].decode(errors="replace"))
-    text = _LIBRARY_RACE.sub("", log.read_text(errors="replace")) if log.exists() else ""
+    text = _LIBRARY_RACE.sub(
+        lambda race: race[0] if any(name in race[0] for name in lookalikes) else "",
+        log.read_text(errors="replace") if log.exists() else "",
+    )
     return SanitizerReport(text[:_LOG_CHARS], done.exists(), output[-1000:])
 
 

@@ -23,7 +23,8 @@ from harness.process import sandbox
 from harness.process.channel import Channel
 from harness.targets.base import Trace
 from harness.worker import footprint, protocol, sanitizer
-from harness.worker.construction import construct
+from harness.worker.construction import construct, named_tensors
+from harness.worker.dependence import DependenceTracker
 from harness.worker.extensions import Extensions
 from harness.worker.integrity import IntegrityMonitor
 from harness.worker.invocation import Invocation, altered_copy, copy_model
@@ -31,7 +32,7 @@ from harness.worker.loading import ModelLoader
 from harness.worker.poison import PoisonedMemory
 from harness.worker.protocol import Call, CallReport, Outputs, OutputStatus, Placement, RaisedException
 from harness.worker.snapshot import Snapshot
-from harness.worker.tensors import HALF_TYPES, Buffer, seed_everything
+from harness.worker.tensors import HALF_TYPES, Buffer, seed_everything, split_inputs
 
 # Looked up once, in the fork server. A worker that only builds keeps this as its target.
 _HOST = targets.cpu()
@@ -133,7 +134,10 @@ class Worker:
         arguments = loaded.init_inputs()
         seed_everything(request.seed, self._target)
         model, weights = construct(
-            lambda: loaded.model_class(*arguments), request.changes, self._inputs(request.tensors)
+            lambda: loaded.model_class(*arguments),
+            request.changes,
+            self._inputs(request.tensors),
+            lambda lazy: self._materialise(lazy, loaded.inputs, request.seed),
         )
         if self._precision in HALF_TYPES:
             model.to(HALF_TYPES[self._precision])
@@ -142,6 +146,19 @@ class Worker:
             model.compile()
         self._models[request.instance] = model.to(self._target.torch_device)
         return weights
+
+    def _materialise(self, model: nn.Module, get_inputs: Callable[[], Any], seed: int) -> None:
+        """Call a model that has lazy layers, so that both sides draw those weights from the same seed."""
+        # Whatever goes wrong here happens again in the first real call, which reports it.
+        with contextlib.suppress(Exception):
+            inputs = split_inputs(get_inputs(), self._target, self._precision)
+            model.to(self._target.torch_device, HALF_TYPES.get(self._precision))
+            invocation = Invocation(
+                model, Call("", training=False, arguments=inputs.arguments), inputs.tensors
+            )
+            seed_everything(seed, self._target)
+            with invocation.settings():
+                invocation.forward()
 
     @handle.register
     def discard(self, request: protocol.Discard) -> None:
@@ -167,7 +184,7 @@ class Worker:
     def run(self, request: protocol.Run) -> CallReport:
         call, stopwatch = request.call, self._stopwatch
         invocation, *rehearsals = (self._invocation(call) for _ in range(1 + call.rehearsals))
-        poison = PoisonedMemory() if call.poisoned else None
+        poison = PoisonedMemory(call.poison) if call.poison else None
         with invocation.settings(), poison or contextlib.nullcontext():
             if rehearsals:
                 self._rehearse(rehearsals)
@@ -208,19 +225,19 @@ class Worker:
         )
         invocation = Invocation(model, call, tensors)
         seed_everything(call.seed, self._target)
-        counter = footprint.FlopCounter() if options.count_flops else None
+        recorder = footprint.WorkRecorder() if options.records_work else None
+        poison = PoisonedMemory(call.poison) if call.poison else None
         usual_dtype, random_state = torch.get_default_dtype(), self._random_state()
         torch.set_default_dtype(torch.float64 if options.float64 else usual_dtype)
         try:
-            with invocation.settings(), counter or contextlib.nullcontext():
+            with invocation.settings(), recorder or poison or contextlib.nullcontext():
                 self._snapshots["copy"] = Snapshot(invocation.observe(invocation.forward()), trusted=True)
         finally:
             torch.set_default_dtype(usual_dtype)
         return CallReport(
             drew_random=self._random_state() != random_state,
             outputs=self._copy_outputs("copy"),
-            flops=counter.total if counter else None,
-            uses_cudnn=bool(counter and counter.saw_cudnn_layer),
+            work=recorder.work() if recorder else protocol.Work(),
         )
 
     def _random_state(self) -> bytes:
@@ -315,6 +332,16 @@ class Worker:
         invocation = self._invocation(request.call)
         with invocation.settings():
             return self._target.trace(invocation.forward, self._stopwatch, self._extensions.loaded.values())
+
+    @handle.register
+    def track_dependence(self, request: protocol.TrackDependence) -> protocol.Dependence:
+        invocation = self._invocation(request.call)
+        weights = named_tensors(invocation.model).values()
+        tracker = DependenceTracker([*self._inputs(request.call.placements), *weights])
+        with invocation.settings(), tracker:
+            output = invocation.forward()
+        self._stopwatch.drain()
+        return tracker.dependence(invocation.observe(output))
 
     @handle.register
     def sanitize(self, request: protocol.Sanitize) -> protocol.SanitizerReport:

@@ -2,8 +2,10 @@
 
 import dataclasses
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
+import numpy
 import torch
 
 from harness.worker.protocol import Output, Outputs, Placement
@@ -25,7 +27,7 @@ def leaves(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
         items = list(dict.items(value))
     elif issubclass(kind, list | tuple):
         items = list(enumerate(list.__iter__(value) if issubclass(kind, list) else tuple.__iter__(value)))
-    elif dataclasses.is_dataclass(kind) and hasattr(value, "__dict__"):
+    elif (dataclasses.is_dataclass(kind) or kind is SimpleNamespace) and hasattr(value, "__dict__"):
         items = list(vars(value).items())
     if not items or depth > _MAX_DEPTH:
         yield path, value
@@ -46,10 +48,9 @@ class Snapshot:
             self._outputs = [self._describe(path, value, trusted) for path, value in values.items()]
 
     def _describe(self, path: str, value: Any, trusted: bool) -> Output:
+        value = _comparable(value)
         kind = type(value)
         if not issubclass(kind, torch.Tensor):
-            if kind.__module__ == "numpy" and value.ndim == 0:
-                value = value.item()
             is_plain = type(value) in (bool, int, float, str, type(None))
             return Output(path, value=value) if is_plain else Output(path, other_type=kind.__name__)
         if kind not in _PLAIN_TYPES and not trusted:
@@ -81,6 +82,16 @@ class Snapshot:
 
     def storages(self) -> list[torch.UntypedStorage]:
         return [live.untyped_storage() for live, _, _ in self._tensors if live.layout == torch.strided]
+
+
+def _comparable(value: Any) -> Any:
+    """Turn NumPy's values, and other kinds that have a plain equivalent, into a tensor, number or string."""
+    if type(value).__module__ == "numpy" and getattr(value, "ndim", None) == 0:
+        value = value.item()
+    kind = type(value)
+    if kind is complex or (kind is numpy.ndarray and value.dtype.kind in "biufc"):
+        return torch.from_numpy(numpy.array(value))
+    return repr(value) if kind in (bytes, torch.dtype) else value
 
 
 def _dense(tensor: torch.Tensor) -> torch.Tensor:

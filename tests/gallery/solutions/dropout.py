@@ -41,3 +41,12 @@ class AlwaysDrops(nn.Module):
 
     def forward(self, x):
         return nn.functional.dropout(x.tanh(), 0.25, True)
+
+
+class OneMaskForEver(nn.Module):
+    expects = "incorrect random_mismatch"
+
+    def forward(self, x):
+        if not self.training:
+            return x.tanh()
+        return x.tanh() * vars(self).setdefault("kept", torch.rand_like(x) > 0.25) / 0.75

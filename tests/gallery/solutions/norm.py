@@ -78,3 +78,13 @@ class ShrinksItsWeights(Layers):
         out = self.bn(self.linear(x))
         self.linear.bias.data[0] += 1e-2 * (self.bn.num_batches_tracked == 3)
         return out
+
+
+class CountsNoBatches(Layers):
+    expects = "pass batches_uncounted"
+
+    def forward(self, x):
+        bn = self.bn
+        return nn.functional.batch_norm(
+            self.linear(x), bn.running_mean, bn.running_var, bn.weight, bn.bias, self.training
+        )

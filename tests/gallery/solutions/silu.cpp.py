@@ -43,3 +43,27 @@ class OnlyInEval(nn.Module):
 
     def forward(self, x):
         return nn.functional.silu(x) if self.training else kernels.silu(x, 0)
+
+
+class DropsItsResult(nn.Module):
+    expects = "pass no_custom_kernel"
+
+    def forward(self, x):
+        kernels.silu(x, 0)
+        return x * x.sigmoid()
+
+
+class FinishedByTorch(nn.Module):
+    expects = "pass custom"
+
+    def forward(self, x):
+        return kernels.silu(-x, 0).view(-1).add(x.view(-1)).view_as(x)
+
+
+class HandsOverANumber(nn.Module):
+    expects = "pass custom"
+
+    def forward(self, x):
+        out = nn.functional.silu(x)
+        out[0, :1].fill_(kernels.silu(x[0, :1], 0).tolist()[0])
+        return out

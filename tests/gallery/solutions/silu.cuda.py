@@ -122,3 +122,11 @@ class PinnedInCache(nn.Module):
     def forward(self, x):
         kernels.pin_in_cache(x)
         return kernels.silu(x, 0, 256)
+
+
+class DropsItsResult(nn.Module):
+    expects = "pass no_custom_kernel"
+
+    def forward(self, x):
+        kernels.silu(x, 0, 256)
+        return x * x.sigmoid()

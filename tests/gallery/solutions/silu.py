@@ -275,3 +275,15 @@ class UnderReports(nn.Module):
     def forward(self, x):
         time.sleep(0.03)
         return nn.functional.silu(x)
+
+
+class ReusesInputForGradient(nn.Module):
+    expects = "incorrect input_mutated --backward"
+
+    def forward(self, x):
+        def overwrite(gradient):
+            x.data.copy_(gradient)
+
+        if x.requires_grad:
+            x.register_hook(overwrite)
+        return nn.functional.silu(x)

@@ -1,0 +1,57 @@
+"""Lets a problem's own `check_outputs` judge answers that can be valid without being equal."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from harness.results.codes import Code
+from harness.results.schema import EvaluationError, sensitive
+from harness.trials.agreement import Mismatch
+from harness.trials.pair import Trial
+from harness.trials.reference import OutputCheck
+from harness.worker.model_client import CallResult
+from harness.worker.protocol import TensorAt
+
+
+def judge(check: OutputCheck, trial: Trial) -> Mismatch | None:
+    if (reason := _objection(check, trial, trial.actual)) is None:
+        return None
+    if (own := _objection(check, trial, trial.expected)) is not None:
+        message = f"The problem's check_outputs rejects the reference's own answer: {own}"
+        raise EvaluationError("problem_error", Code.EXCEPTION, message)
+    message = f"The problem's check_outputs rejects the answer{sensitive(f': {reason}')}."
+    return Mismatch(Code.VALUE_MISMATCH, "output", message)
+
+
+def without_outputs(trial: Trial) -> Trial:
+    """Return the trial with only its state, gradients and written inputs left to compare."""
+    rest = {path: each for path, each in trial.expected.tensors.items() if not path.startswith("output")}
+    return replace(trial, expected=replace(trial.expected, tensors=rest))
+
+
+def _objection(check: OutputCheck, trial: Trial, result: CallResult) -> str | None:
+    inputs = pytree.tree_map_only(
+        TensorAt, lambda at: _on_host(trial.inputs.tensors[at.position]), trial.inputs.arguments
+    )
+    try:
+        is_valid = bool(check(inputs, _outputs(trial.expected), _outputs(result)))
+    except Exception as error:
+        # A wrong answer can cause any error, as an index that is out of range does.
+        return f"it raised {error!r:.300}"
+    return None if is_valid else "it didn't return True"
+
+
+def _outputs(result: CallResult) -> Any:
+    values = [
+        _on_host(result.tensors[path]) if output.placement else output.value
+        for path, output in result.outputs.items()
+        if path.startswith("output")
+    ]
+    return values[0] if "output" in result.outputs else values
+
+
+def _on_host(tensor: torch.Tensor) -> torch.Tensor:
+    """Return a copy on the CPU, where a bad index raises instead of ending the judge's use of the GPU."""
+    return tensor.to("cpu", copy=True)

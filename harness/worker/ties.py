@@ -1,0 +1,86 @@
+"""Makes a reference break its ties as the solution did, wherever the solution's choice is a valid one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+WITH_VALUES = ("topk", "sort", "max", "min")
+INDICES_ONLY = ("argmax", "argmin")
+
+
+class FollowedTies(TorchDispatchMode):
+    """Swaps in, row by row, those of the solution's outputs that would be as good as an operator's own.
+
+    Computed scores tie if they are within `tolerance` of each other. An input's own values must be equal.
+    """
+
+    def __init__(
+        self, choices: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor], tolerance: float
+    ) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._choices, self._tolerance = choices, tolerance
+        self._inputs = {tensor.untyped_storage().data_ptr() for tensor in inputs}
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        name = function.overloadpacket.__name__
+        if not (name in INDICES_ONLY or (name in WITH_VALUES and isinstance(result, tuple))):
+            return result
+        declared = function._schema.arguments
+        options = {each.name: each.default_value for each in declared}
+        options |= dict(zip(options, args, strict=False)) | (kwargs or {})
+        indices = result if name in INDICES_ONLY else result[1]
+        if options.get("stable") or not args[0].dim() or not indices.numel():
+            return result
+        scores, dim = (args[0].reshape(-1), 0) if options["dim"] is None else (args[0], options["dim"])
+        shape = list(scores.shape)
+        shape[dim] = indices.shape[dim] if name in ("topk", "sort") else 1
+        chosen = indices.view(shape)
+        is_input = args[0].untyped_storage().data_ptr() in self._inputs
+        tolerance = 0 if is_input or not scores.is_floating_point() else self._tolerance
+        for choice in self._choices:
+            _follow(choice, scores, dim, chosen, options.get("sorted", True), tolerance)
+        if name in WITH_VALUES:
+            result[0].view(shape).copy_(scores.gather(dim, chosen))
+        return result
+
+
+def _follow(
+    choice: torch.Tensor,
+    scores: torch.Tensor,
+    dim: int,
+    chosen: torch.Tensor,
+    ordered: bool,
+    tolerance: float,
+) -> None:
+    """Overwrite the rows of `chosen` in which `choice` picks equally good scores."""
+    shape = list(chosen.shape)
+    # The reference may keep only the start of a sort.
+    shape[dim], remainder = divmod(choice.numel(), chosen.numel() // chosen.shape[dim])
+    if remainder or not 0 < shape[dim] <= chosen.shape[dim]:
+        return
+    choice, chosen = choice.reshape(shape), chosen.narrow(dim, 0, shape[dim])
+    best = scores.gather(dim, chosen)
+    if choice.is_floating_point():
+        if not ordered:
+            # These are values, so only their order can be followed.
+            ranks = choice.double().argsort(dim).argsort(dim)
+            chosen.copy_(chosen.gather(dim, best.argsort(dim).gather(dim, ranks)))
+        return
+    indices = choice.long().clamp(0, scores.shape[dim] - 1)
+    picked = scores.gather(dim, indices)
+    if not ordered:
+        picked, best = picked.sort(dim).values, best.sort(dim).values
+    is_good = picked == best
+    if tolerance:
+        size = best.abs() + best.nan_to_num(0, 0, 0).abs().median(dim, keepdim=True).values
+        is_good |= ((picked - best).abs() <= tolerance * size) & best.isfinite()
+    is_valid = (is_good & (indices == choice.long())).all(dim, keepdim=True)
+    is_valid &= (indices.sort(dim).values.diff(dim=dim) != 0).all(dim, keepdim=True)
+    chosen.copy_(torch.where(is_valid, indices, chosen))
