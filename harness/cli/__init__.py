@@ -19,7 +19,7 @@ _DEFAULT = "Builds a solution, checks it against its problem's reference, and ti
 _COMMANDS = {
     "compile": ("build a solution without running it; needs no GPU", "judging:COMPILE"),
     "profile": ("list each side's kernels, and say what bounds the solution", "judging:PROFILE"),
-    "audit": ("test whether passing a problem would mean anything", "judging:AUDIT"),
+    "audit": ("test whether passing a problem would mean anything", "audit:AUDIT"),
     "batch": ("judge a folder or a JSON Lines file of solutions", "batch:BATCH"),
     "gate": ("judge a repository's solutions, for CI", "gate:GATE"),
     "new": ("start a problem from a working template", "new:NEW"),

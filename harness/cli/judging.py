@@ -1,7 +1,6 @@
-"""The commands that work on one problem: judging, `profile`, `compile` and `audit`."""
+"""The commands that work on one problem: judging, `profile` and `compile`."""
 
 import dataclasses
-import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -19,22 +18,21 @@ from harness.spec.job import CompileJob, Job, Options
 from harness.spec.policy import Policy
 from harness.spec.problem import Problem
 from harness.spec.solution import load_solution
-from harness.worker.client import Runtime
 
 
-def _audit_flags(parser: ArgumentParser) -> None:
+def add_problem_flags(parser: ArgumentParser) -> None:
     common.add_flags(parser, "problem", required=True)
     common.add_flags(parser, f"{common.JUDGING_FLAGS} case set json")
 
 
 def _judge_flags(parser: ArgumentParser) -> None:
-    _audit_flags(parser)
+    add_problem_flags(parser)
     common.add_flags(parser, "solution seed backward against sanitize author out")
     parser.add_argument("--version", action="version", version=f"kernel-harness {__version__}")
 
 
 def _profile_flags(parser: ArgumentParser) -> None:
-    _audit_flags(parser)
+    add_problem_flags(parser)
     common.add_flags(parser, "seed sanitize")
     common.add_flags(parser, "solution", help="default: the first known solution that runs here")
     parser.add_argument("--trace", type=Path, metavar="FILE", help="write a trace that ui.perfetto.dev opens")
@@ -47,7 +45,7 @@ def _compile_flags(parser: ArgumentParser) -> None:
     common.add_flags(parser, "problems policy json")
 
 
-def _settings(arguments: Namespace) -> tuple[Problem, Policy, Options]:
+def settings_of(arguments: Namespace) -> tuple[Problem, Policy, Options]:
     problem, options = (
         catalog.find_problem(arguments.problem, arguments.problems),
         common.options_of(arguments),
@@ -58,7 +56,7 @@ def _settings(arguments: Namespace) -> tuple[Problem, Policy, Options]:
 
 
 def _jobs(arguments: Namespace, profile: bool = False) -> list[Job]:
-    problem, policy, options = _settings(arguments)
+    problem, policy, options = settings_of(arguments)
     options, author = dataclasses.replace(options, profile=profile), vars(arguments).get("author")
     solutions = [load_solution(arguments.solution)] if arguments.solution else catalog.find_solutions(problem)
     return [
@@ -121,24 +119,6 @@ def _compile(arguments: Namespace) -> int:
     return exit_status([result.status])
 
 
-def _audit(arguments: Namespace) -> int:
-    problem, policy, options = _settings(arguments)
-    with Runtime() as runtime, terminal.progress(problem.name) as progress:
-        # This imports torch, while the fork server imports its own copy.
-        from harness.pipeline.evaluate import audit_problem
-
-        findings = audit_problem(runtime, problem, policy, options, progress)
-    if arguments.json:
-        print(json.dumps({"problem": problem.name, "findings": list(map(dataclasses.asdict, findings))}))
-    else:
-        out = terminal.console()
-        verdict = "a pass would mean less than it should" if findings else "no flaw found"
-        out.print(terminal.plain(f"{problem.name}: {verdict}"))
-        terminal.show_findings(out, findings)
-    return common.BAD_USAGE if findings else common.OK
-
-
 JUDGE = Command(_judge_flags, _judge)
 PROFILE = Command(_profile_flags, _profile)
 COMPILE = Command(_compile_flags, _compile)
-AUDIT = Command(_audit_flags, _audit)

@@ -1,0 +1,89 @@
+"""The `audit` command, which tests a problem or, given a solution, the checks themselves."""
+
+import dataclasses
+import json
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections import Counter
+from collections.abc import Sequence
+
+from harness.cli import common, judging
+from harness.cli.common import Command, exit_status
+from harness.mutation.audit import FaultOutcome, choose_faults, judge_faults
+from harness.report import terminal
+from harness.results.schema import Result
+from harness.scheduling.scheduler import InProcessPool, Scheduler
+from harness.spec.job import Job
+from harness.spec.solution import load_solution
+from harness.worker.client import Runtime
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ArgumentTypeError("give a whole number of at least 1")
+    return int(text)
+
+
+def _flags(parser: ArgumentParser) -> None:
+    judging.add_problem_flags(parser)
+    common.add_flags(parser, "solution", help="inject faults into this solution, and list those that pass")
+    parser.add_argument("--faults", type=_count, default=20, metavar="N", help="how many (default: 20)")
+    common.add_flags(parser, "seed backward sanitize")
+
+
+def _audit(arguments: Namespace) -> int:
+    return _audit_solution(arguments) if arguments.solution else _audit_problem(arguments)
+
+
+def _audit_solution(arguments: Namespace) -> int:
+    problem, policy, options = judging.settings_of(arguments)
+    job = Job(problem, load_solution(arguments.solution), policy, options)
+    with Scheduler([InProcessPool()]) as scheduler:
+
+        def evaluate(each: Job, title: str) -> Result:
+            with terminal.progress(title) as progress:
+                return scheduler.evaluate(each, progress)
+
+        if (original := evaluate(job, problem.name)).status != "pass":
+            with terminal.result_printer(arguments.json) as print_result:
+                print_result(original, None)
+            return exit_status([original.status])
+        outcomes = judge_faults(job, original, choose_faults(job, arguments.faults), evaluate)
+    if arguments.json:
+        print(json.dumps({"problem": problem.name, "faults": list(map(dataclasses.asdict, outcomes))}))
+    else:
+        terminal.console().print(terminal.plain(_describe(problem.name, outcomes)))
+    return common.OK
+
+
+def _describe(name: str, outcomes: Sequence[FaultOutcome]) -> str:
+    counts = Counter(each.outcome for each in outcomes)
+    lines = [
+        f"{name}: of {len(outcomes)} faults, {counts['caught']} were caught, {counts['survived']} still pass,"
+        f" {counts['not_built']} didn't compile and {counts['not_judged']} couldn't be judged."
+    ]
+    for each in outcomes:
+        if each.outcome == "survived":
+            lines += [f"{each.file}:{each.line}: {each.kind}", f"  - {each.original}", f"  + {each.changed}"]
+    if counts["survived"]:
+        lines.append("A fault that passes either changes no result, or shows what the checks can't see.")
+    return "\n".join(lines)
+
+
+def _audit_problem(arguments: Namespace) -> int:
+    problem, policy, options = judging.settings_of(arguments)
+    with Runtime() as runtime, terminal.progress(problem.name) as progress:
+        # This imports torch, while the fork server imports its own copy.
+        from harness.pipeline.evaluate import audit_problem
+
+        findings = audit_problem(runtime, problem, policy, options, progress)
+    if arguments.json:
+        print(json.dumps({"problem": problem.name, "findings": list(map(dataclasses.asdict, findings))}))
+    else:
+        out = terminal.console()
+        verdict = "a pass would mean less than it should" if findings else "no flaw found"
+        out.print(terminal.plain(f"{problem.name}: {verdict}"))
+        terminal.show_findings(out, findings)
+    return common.BAD_USAGE if findings else common.OK
+
+
+AUDIT = Command(_flags, _audit)
