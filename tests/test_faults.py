@@ -66,6 +66,12 @@ FAULTS = {
         "exception",
         "none",
     ),
+    "joins hundreds of strings": (
+        solution_source("return x.none", "code = " + " + ".join(["'a'"] * 500)),
+        "runtime_error",
+        "exception",
+        "none",
+    ),
     "is no module": ("class ModelNew: pass\n", "runtime_error", "exception", "torch.nn.Module"),
 }
 

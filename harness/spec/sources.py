@@ -7,6 +7,7 @@ import functools
 import hashlib
 import re
 import reprlib
+import warnings
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
@@ -161,13 +162,14 @@ def without_comments(path: Path, text: str) -> str:
     if path.suffix in (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp"):
         return _C_COMMENT.sub("", text)
     try:
-        tree = ast.parse(text)
-    except (SyntaxError, ValueError):
-        # Importing it reports the error.
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+                node.value.value = None
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+                node.value = _C_COMMENT.sub("", node.value)
+        return ast.unparse(tree)
+    except (SyntaxError, ValueError, RecursionError):
+        # If the file is broken, importing it says so.
         return text
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-            node.value.value = None
-        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-            node.value = _C_COMMENT.sub("", node.value)
-    return ast.unparse(tree)

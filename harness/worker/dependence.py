@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness.worker.poison import FILLED, POISON_BYTES, UNWRITTEN
 from harness.worker.protocol import Dependence
+from harness.worker.tensors import OperatorMode
 
 _SAMPLED_WORDS = 1 << 14
 # Past either limit the tracker gives up, and the answer is taken to depend on the solution's code.
@@ -21,10 +21,10 @@ _MAX_OPERATORS, _MAX_SECONDS = 1000, 2.0
 _HELD_BYTES = 1 << 30
 
 
-class DependenceTracker(TorchDispatchMode):
+class DependenceTracker(OperatorMode):
     def __init__(self, known: Iterable[torch.Tensor]) -> None:
         """`known` are the inputs and the weights."""
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         # By address, each storage whose values torch alone has made.
         self._fingerprints: dict[int, torch.Tensor] = {}
         # New tensors, kept to see whether a kernel writes one that is then dropped.
@@ -34,10 +34,6 @@ class DependenceTracker(TorchDispatchMode):
         self._deadline = time.monotonic() + _MAX_SECONDS
         for tensor in known:
             self._record(tensor)
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self._gave_up |= len(self._arguments) > _MAX_OPERATORS or time.monotonic() > self._deadline

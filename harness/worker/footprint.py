@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness.spec.problem import Problem, import_problem
 from harness.worker.poison import UNWRITTEN
 from harness.worker.protocol import Footprint, Work
+from harness.worker.tensors import OperatorMode
 from harness.worker.ties import INDICES_ONLY, WITH_VALUES
 
 # On meta tensors these are unrolled step by step, which takes seconds. So does a long loop in Python.
@@ -60,21 +60,17 @@ def measure(problem: Problem, constants: Mapping[str, Any]) -> Footprint:
     return Footprint(sum(_sizes(inputs)), sum(_sizes(weights)), largest.bytes)
 
 
-class WorkRecorder(TorchDispatchMode):
+class WorkRecorder(OperatorMode):
     """Notes what a call's operators do. FLOPs are those of products, convolutions and attention."""
 
     def __init__(self) -> None:
         from torch.utils.flop_counter import flop_registry
 
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._flops, self._formulas = 0, flop_registry
         self._names: set[str] = set()
         self._dtypes: set[str] = set()
         self._has_unsorted_topk = False
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))

@@ -4,9 +4,8 @@ from collections import deque
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from harness.worker.tensors import place, tensor_at
+from harness.worker.tensors import OperatorMode, place, tensor_at
 
 # All bits set is a NaN in every float type. It is also the integer -1, which the second byte tells apart.
 POISON_BYTES = (0xFF, 0x5A)
@@ -22,20 +21,15 @@ FILLED = {
 }
 
 
-class PoisonedMemory(TorchDispatchMode):
+class PoisonedMemory(OperatorMode):
     """Intercepts `torch::empty` in C++ as well as in Python, since both go through the dispatcher."""
 
     def __init__(self, poison: int) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._poison = poison
         self._zones: deque[tuple[torch.Tensor, str]] = deque()
         self._held = 0
         self._overruns: list[str] = []
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        # True would import all of torch._dynamo, which takes seconds.
-        return False
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         made = function(*args, **(kwargs or {}))

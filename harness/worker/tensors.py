@@ -1,4 +1,4 @@
-"""How a model's tensors are seeded, laid out and shared between the judge and a worker."""
+"""How a model's tensors are seeded, laid out, watched and shared between the judge and a worker."""
 
 import mmap
 import random
@@ -9,6 +9,7 @@ from typing import Any
 import numpy
 import torch
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness.targets.base import Target
 from harness.worker.protocol import Placement, TensorAt
@@ -106,3 +107,15 @@ def seed_everything(seed: int, target: Target) -> None:
         generator.manual_seed(seed)
     random.seed(seed)
     numpy.random.seed(seed % 2**32)
+
+
+class OperatorMode(TorchDispatchMode):
+    """The base of the modes that see each of torch's operators, whether Python or C++ calls it."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # True would import all of torch._dynamo, which takes seconds.
+        return False

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from harness.worker.tensors import OperatorMode
 
 WITH_VALUES = ("topk", "sort", "max", "min")
 INDICES_ONLY = ("argmax", "argmin")
 
 
-class FollowedTies(TorchDispatchMode):
+class FollowedTies(OperatorMode):
     """Swaps in, row by row, those of the solution's outputs that would be as good as an operator's own.
 
     Computed scores tie if they are within `tolerance` of each other. An input's own values must be equal.
@@ -19,13 +20,9 @@ class FollowedTies(TorchDispatchMode):
     def __init__(
         self, choices: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor], tolerance: float
     ) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._choices, self._tolerance = choices, tolerance
         self._inputs = {tensor.untyped_storage().data_ptr() for tensor in inputs}
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
