@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import secrets
 from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
@@ -31,3 +32,17 @@ def draw(folders: Sequence[Path], count: int, seed: int) -> list[Path]:
         orders.append([ranked[rank] for rank in sorted(ranked)])
     mixed = [path for row in zip_longest(*orders) for path in row if path]
     return list({content_hash(path): path for path in mixed}.values())[:count]
+
+
+def never_built(source: str) -> str:
+    """Return a solution that adds a comment to the sources of this one, so that no cache has them."""
+    marker = f"// {secrets.token_hex(8)}"
+    return (
+        "from torch.utils import cpp_extension as _extension\n"
+        "_load_inline = _extension.load_inline\n"
+        "def _marked(name, cpp_sources, *args, **kwargs):\n"
+        "    sources = [cpp_sources] if isinstance(cpp_sources, str) else cpp_sources\n"
+        f"    return _load_inline(name, [*sources, {marker!r}], *args, **kwargs)\n"
+        "_extension.load_inline = _marked\n"
+        f"{source}"
+    )

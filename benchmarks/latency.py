@@ -2,9 +2,10 @@
 
 import argparse
 import dataclasses
-import secrets
 import statistics
 import time
+
+from corpus import never_built
 
 from harness import Evaluator
 from harness.spec import catalog
@@ -14,17 +15,7 @@ from harness.spec.solution import Solution
 
 
 def never_seen(solution: Solution) -> Solution:
-    """Add a comment to the solution's sources, so that no cache has them."""
-    marker = f"// {secrets.token_hex(8)}"
-    wrapper = (
-        "from torch.utils import cpp_extension as _extension\n"
-        "_load_inline = _extension.load_inline\n"
-        "def _marked(name, cpp_sources, *args, **kwargs):\n"
-        "    sources = [cpp_sources] if isinstance(cpp_sources, str) else cpp_sources\n"
-        f"    return _load_inline(name, [*sources, {marker!r}], *args, **kwargs)\n"
-        "_extension.load_inline = _marked\n"
-    )
-    return dataclasses.replace(solution, source=wrapper + solution.source)
+    return dataclasses.replace(solution, source=never_built(solution.source))
 
 
 def summary(evaluator: Evaluator, problem: Problem, solutions: list[Solution]) -> str:

@@ -19,7 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from corpus import content_hash, draw, problem_name
+from corpus import content_hash, draw, never_built, problem_name
 from stock import OUTCOMES, kept_report, kept_stock, run_baseline, use_empty_cache
 from themselves import meta_inputs
 
@@ -63,14 +63,23 @@ def draw_pairs(sources: list[list[Path]], count: int, seed: int) -> list[Pair]:
     return [pair for row in itertools.zip_longest(*orders) for pair in row if pair][:count]
 
 
-def draw_groups(sources: list[list[Path]], count: int, size: int, seed: int) -> list[Pair]:
-    """Draw whole problems that have at least `size` candidates, until there are `count` candidates."""
+def draw_groups(sources: list[list[Path]], count: int, size: int, seed: int, copies: Path) -> list[Pair]:
+    """Draw whole problems, with `size` candidates each, until there are `count` candidates.
+
+    Public sets have few solutions of any one problem. So a problem that has at least half as many is filled
+    up with copies, which are written to `copies` and must be built anew.
+    """
     groups: dict[Path, list[Pair]] = defaultdict(list)
     for pair in draw_pairs(sources, sys.maxsize, seed):
         groups[pair.problem].append(pair)
     pairs: list[Pair] = []
-    for group in groups.values():
-        pairs += group if len(group) >= size and len(pairs) < count else []
+    copies.mkdir(parents=True)
+    for group in (each for each in groups.values() if 2 * len(each) >= size and len(pairs) < count):
+        pairs += group
+        for original in group[: max(0, size - len(group))]:
+            copy = copies / f"{len(pairs)}_{original.solution.name}"
+            copy.write_text(never_built(original.solution.read_text()))
+            pairs.append(Pair(original.problem, copy))
     return pairs
 
 
@@ -187,7 +196,7 @@ def main() -> None:
     add("--out", type=Path, required=True, help="a new folder for the results")
     add("--count", type=int, default=100)
     add("--policy", default="strict", choices=["strict", "train"])
-    add("--group", type=int, metavar="N", help="draw whole problems that have at least N candidates")
+    add("--group", type=int, metavar="N", help="draw whole problems, with at least N candidates each")
     add("--alone", action="store_true", help="also judge each solution alone, and compare")
     add("--compared", type=int, default=30, help="how many of them stock builds too")
     add("--kernelbench", type=Path, help="a checkout, with its needs installed, that judges those too")
@@ -195,7 +204,9 @@ def main() -> None:
     arguments = parser.parse_args()
     policy = arguments.policy
     pairs = (
-        draw_groups(arguments.source, arguments.count, arguments.group, arguments.seed)
+        draw_groups(
+            arguments.source, arguments.count, arguments.group, arguments.seed, arguments.out / "copies"
+        )
         if arguments.group
         else draw_pairs(arguments.source, arguments.count, arguments.seed)
     )

@@ -152,8 +152,8 @@ class Evaluation:
         constants = self._reference.workload.constants
         self._import = worker.post(Load(job.problem, job.solution, constants, seeds.fixed("load")))
         worker.post(LoadLibraries())
-        self._solution_weights = self._solution.construct(MAIN, constants, seeds.fixed("weights"))
         self._reference.begin(seeds, self._lease, self._solution, self._progress)
+        self._solution_weights = self._reference.construct_in(self._solution, MAIN, self._reference.workload)
         self.pair = ModelPair(
             self._runtime, job, self._result, self._reference, self._solution, seeds, self._progress
         )
@@ -187,6 +187,9 @@ class Evaluation:
     def load_solution(self) -> None:
         with self._not_run_without_gpu():
             self.main.matching = WeightMatching(self._reference.weights, self._solution_weights.result())
+            if self._reference.large_on_device and self.main.matching.may_agree_on_host:
+                self._reference.large_on_device = False
+                self.pair.construct(self.main)
 
     def check_cases(self) -> None:
         with self._not_run_without_gpu():

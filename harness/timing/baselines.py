@@ -52,11 +52,8 @@ class Baseline:
         """Construct the instance's model, and call it once."""
         pair = self._pair
         with self.dropped_on_failure():
-            weights = self.client.construct(
-                instance.name,
-                instance.workload.constants,
-                pair.seeds.fixed("weights"),
-                compiled=not self._solution,
+            weights = pair.reference.construct_in(
+                self.client, instance.name, instance.workload, compiled=not self._solution
             ).result()
             names = (each.name for each in weights if each.name and each.is_parameter and each.is_float)
             self.gradients = {GRADIENT + name: name for name in names}

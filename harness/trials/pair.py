@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from harness.trials.reference import ReferenceSession
 from harness.trials.seeds import Seeds
 from harness.worker.client import WorkerError
 from harness.worker.model_client import CallResult, ModelClient
-from harness.worker.protocol import Call, RollBack, Weight, WeightChanges
+from harness.worker.protocol import LARGE_WEIGHT_ELEMENTS, Call, RollBack, Weight, WeightChanges
 from harness.worker.runtime import Runtime
 from harness.worker.tensors import Inputs
 
@@ -130,6 +131,12 @@ class WeightMatching:
         numbers = {*self._unmatched[0], *(group.reference[0] for group in self.unequal)}
         weights = (self.reference[number] for number in sorted(numbers))
         return tuple(str(weight.name) for weight in weights if not starts_constant(weight))
+
+    @property
+    def may_agree_on_host(self) -> bool:
+        """Whether weights differ that the host might draw alike, as it does a fused layer and its parts."""
+        sizes = (math.prod(weight.shape) for weight in (*self.reference, *self.solution))
+        return bool(self.missing_values) and max(sizes) >= LARGE_WEIGHT_ELEMENTS
 
     @property
     def constant(self) -> list[WeightGroup]:
@@ -272,7 +279,6 @@ class ModelPair:
 
     def construct(self, instance: Instance) -> None:
         """Construct both models afresh, at the same time."""
-        model = instance.name, instance.workload.constants, self.seeds.fixed("weights")
         loaded = instance.changes[1].state_dict or list(map(instance.matching.name, instance.loaded_groups))
         values = self._reference_values(instance, loaded) if loaded else []
         # Reading its values leaves a fresh reference behind, and a large one takes long to construct again.
@@ -282,7 +288,9 @@ class ModelPair:
             if is_fresh
             else self.reference.construct(instance.name, instance.workload, instance.changes[0])
         )
-        solution = self.solution.construct(*model, instance.changes[1], values)
+        solution = self.reference.construct_in(
+            self.solution, instance.name, instance.workload, instance.changes[1], values
+        )
         weights = reference.result() if reference else instance.matching.reference, solution.result()
         # Changed weights no longer have the initial values by which they were matched.
         if instance.changes == NO_CHANGES:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -66,6 +66,8 @@ class ReferenceSession:
         self.work = protocol.Work()
         # The positions of the inputs that the reference is said to write, or has written in this evaluation.
         self.written_inputs = problem.inputs_with_role("written")
+        # Whether both sides draw their large weights on the device in this evaluation.
+        self.large_on_device = False
         self._client: ModelClient | None = None
         self._is_profiled = False
         self._seeds = Seeds(0)
@@ -124,6 +126,8 @@ class ReferenceSession:
             if self._client and self._seeds.is_shared:
                 self._client.worker.post(protocol.Reset())
         self._unchanged.clear()
+        # The rules of a set's own evaluator draw on the host.
+        self.large_on_device = not self.target.runs_on_host and self.policy.comparison != "allclose"
         self._seeds, self._lease, self._solution, self._progress = seeds, lease, solution, progress
         self._client = self.start_client(self._client)
 
@@ -170,10 +174,21 @@ class ReferenceSession:
     def construct(
         self, name: str, workload: Workload, changes: protocol.WeightChanges | None = None
     ) -> Pending[list[protocol.Weight]]:
-        changes, seed = changes or protocol.WeightChanges(), self._seeds.fixed("weights")
-        self._unchanged[name] = repr((workload.constants, changes))
+        changes = changes or protocol.WeightChanges()
+        self._unchanged[name] = repr((workload.constants, changes, self.large_on_device))
         kept_bytes = self._kept_bytes if self._seeds.is_shared else 0
-        return self.client.construct(name, workload.constants, seed, changes, kept_bytes=kept_bytes)
+        return self.construct_in(self.client, name, workload, changes, kept_bytes=kept_bytes)
+
+    def construct_in(
+        self, client: ModelClient, name: str, workload: Workload, *arguments: Any, **options: Any
+    ) -> Pending[list[protocol.Weight]]:
+        """Construct any worker's model so that it draws the same weights as the reference."""
+        # Only the main case's weights are compared before they are relied on.
+        on_device = self.large_on_device and workload.constants == self.workload.constants
+        seed = self._seeds.fixed("weights")
+        return client.construct(
+            name, workload.constants, seed, *arguments, large_on_device=on_device, **options
+        )
 
     def draw(self, source: InputSource, workload: Workload) -> Inputs:
         """Return the next inputs, which an earlier solution may have been given too."""

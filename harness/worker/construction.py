@@ -21,6 +21,8 @@ _INITIALISER = re.compile(r"(fill|zero|zeros|ones|constant|orthogonal|eye|\w*uni
 # Enough to tell seeded weights apart without reading gigabytes.
 _SAMPLED_ELEMENTS = 4096
 
+Constructed = tuple[nn.Module, list[Weight]]
+
 
 def add_noise(tensor: torch.Tensor, constant: float, seed: int) -> None:
     """Move each element by up to half of the constant, so that a variance stays positive."""
@@ -73,16 +75,18 @@ class _WeightRecorder(TorchFunctionMode):
 
 def construct(
     make: Callable[[], Any],
+    mode: contextlib.AbstractContextManager[Any],
     changes: WeightChanges,
     supplied: list[torch.Tensor],
     materialise: Callable[[nn.Module], None],
-) -> tuple[nn.Module, list[Weight]]:
-    """Call `make` while applying `changes`. Return the model and a description of its weights.
+) -> Constructed:
+    """Call `make` under `mode`, while applying `changes`. Return the model and a description of its weights.
 
     `materialise` is given the model if it has lazy layers.
     """
     recorder = _WeightRecorder(changes, supplied)
     with (
+        mode,
         hooks.register_module_parameter_registration_hook(recorder.registered),
         hooks.register_module_buffer_registration_hook(recorder.registered),
         recorder if changes.noise or changes.load_early else contextlib.nullcontext(),

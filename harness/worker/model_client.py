@@ -128,12 +128,12 @@ class ModelClient:
         seed: int,
         changes: WeightChanges | None = None,
         tensors: Sequence[torch.Tensor] = (),
-        compiled: bool = False,
-        kept_bytes: int = 0,
+        **options: Any,
     ) -> Pending[list[Weight]]:
+        """`options` set any further field of `Construct`."""
         placements = self._upload(tensors, "inputs") if tensors else ()
         return self.worker.post(
-            Construct(instance, constants, seed, changes or WeightChanges(), placements, compiled, kept_bytes)
+            Construct(instance, constants, seed, changes or WeightChanges(), placements, **options)
         )
 
     def prepare(self, call: Call, inputs: Inputs) -> Call:

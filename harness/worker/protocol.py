@@ -19,6 +19,9 @@ from harness.targets.base import Target, Trace
 
 Reply = TypeVar("Reply")
 
+# The host takes about 20 ms to draw this many.
+LARGE_WEIGHT_ELEMENTS = 1 << 22
+
 
 class Request(Generic[Reply]):
     reply_type: ClassVar[Any]
@@ -182,6 +185,8 @@ class Construct(Request[list[Weight]]):
     compiled: bool = False
     # A reference's worker may keep fresh models of up to this many bytes in all, for later requests.
     kept_bytes: int = 0
+    # Whether to draw large weights on the device. They get other values there than on the host.
+    large_on_device: bool = False
 
 
 @dataclass(frozen=True)

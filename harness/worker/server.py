@@ -25,18 +25,19 @@ from harness.process import sandbox
 from harness.process.channel import Channel
 from harness.targets.base import Trace
 from harness.worker import footprint, protocol, sanitizer
-from harness.worker.construction import construct, named_tensors
+from harness.worker.construction import Constructed, construct, named_tensors
 from harness.worker.dependence import DependenceTracker
 from harness.worker.extensions import Extensions
 from harness.worker.integrity import IntegrityMonitor
 from harness.worker.invocation import Invocation, altered_copy, copy_model
+from harness.worker.large_weights import construct_on_device
 from harness.worker.loading import ModelLoader
 from harness.worker.long_sums import RoundedSums
 from harness.worker.poison import PoisonedMemory
 from harness.worker.protocol import Call, CallReport, Outputs, OutputStatus, Placement, RaisedException
 from harness.worker.reads import ReadRecorder
 from harness.worker.snapshot import Snapshot, shapes_of
-from harness.worker.state import Constructed, KeptModels, state_of
+from harness.worker.state import KeptModels, state_of
 from harness.worker.tensors import HALF_TYPES, Buffer, seed_everything, split_inputs
 
 # Looked up once, in the fork server. A worker that only builds keeps this as its target.
@@ -177,15 +178,23 @@ class Worker:
 
     def _construct(self, request: protocol.Construct) -> Constructed:
         loaded = self._loader.load(request.constants)
-        seed_everything(request.seed, self._target)
-        arguments = loaded.init_inputs()
-        seed_everything(request.seed, self._target)
-        model, weights = construct(
-            lambda: loaded.model_class(*arguments),
-            request.changes,
-            self._inputs(request.tensors),
-            lambda lazy: self._materialise(lazy, loaded.inputs, request.seed),
+
+        def under(mode: contextlib.AbstractContextManager[Any]) -> Constructed:
+            seed_everything(request.seed, self._target)
+            arguments = loaded.init_inputs()
+            seed_everything(request.seed, self._target)
+            return construct(
+                lambda: loaded.model_class(*arguments),
+                mode,
+                request.changes,
+                self._inputs(request.tensors),
+                lambda lazy: self._materialise(lazy, loaded.inputs, request.seed),
+            )
+
+        on_device = request.large_on_device and construct_on_device(
+            under, self._target.torch_device, self._extensions.loaded.values()
         )
+        model, weights = on_device or under(contextlib.nullcontext())
         if self._precision in HALF_TYPES:
             model.to(HALF_TYPES[self._precision])
         if request.compiled:

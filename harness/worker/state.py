@@ -8,14 +8,13 @@ from typing import Any
 import torch
 from torch import nn
 
+from harness.worker.construction import Constructed
 from harness.worker.invocation import copy_model
-from harness.worker.protocol import Construct, Weight
+from harness.worker.protocol import Construct
 from harness.worker.tensors import as_bytes
 
 _MAX_DEPTH = 4
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
-
-Constructed = tuple[nn.Module, list[Weight]]
 
 
 def state_of(model: nn.Module) -> list[object]:
@@ -72,7 +71,7 @@ class KeptModels:
         return bool(self._kept) and all(state_of(model) == was for (model, _), was in self._kept.values())
 
     def get(self, request: Construct, construct: Callable[[], Constructed]) -> Constructed:
-        key = repr((request.constants, request.seed, request.changes))
+        key = repr((request.constants, request.seed, request.changes, request.large_on_device))
         if key in self._kept:
             (model, weights), was = self._kept[key]
             if state_of(model) == was:

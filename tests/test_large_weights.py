@@ -1,0 +1,51 @@
+"""Large weights are drawn on the GPU, and that changes no verdict."""
+
+import pytest
+
+from harness.spec.job import Options
+
+pytestmark = pytest.mark.gpu
+
+MODEL = """
+import torch
+from torch import nn
+{top}
+class {name}(nn.Module):
+    def __init__(self):
+        super().__init__()
+        {init}
+    def forward(self, x):
+        return {forward}
+def get_inputs():
+    return [torch.randn(4, 2048)]
+"""
+TWO = "self.a, self.b = (nn.Linear(2048, 2048, bias=False) for _ in range(2))"
+BOTH = "torch.cat([self.a(x), self.b(x)], 1)"
+FIRST_ON_HOST = """
+from torch.utils.cpp_extension import load_inline
+ops = load_inline("first", "float first(torch::Tensor w) { return *w.data_ptr<float>(); }", functions="first")
+"""
+
+
+@pytest.mark.parametrize(
+    ("init", "forward", "top", "status"),
+    [
+        (f"{TWO}; self.seen = self.a.weight.is_cuda", f"{BOTH} * self.seen", "", "pass"),
+        # The host draws these as it draws the reference's two.
+        ("self.ab = nn.Linear(2048, 4096, bias=False)", "self.ab(x)", "", "pass"),
+        (f"{TWO}; self.a.weight.detach().numpy()", BOTH, "", "pass"),
+        (f"{TWO}; ops.first(self.a.weight)", BOTH, FIRST_ON_HOST, "pass"),
+        # Nothing moves this attribute to the GPU.
+        (
+            f"{TWO}; self.w = self.b.weight.data.clone()",
+            "torch.cat([self.a(x), x @ self.w.T], 1)",
+            "",
+            "runtime_error",
+        ),
+    ],
+)
+def test_a_constructor_gets_the_verdict_that_it_would_on_the_host(verdict, init, forward, top, status):
+    problem = MODEL.format(name="Model", init=TWO, forward=BOTH, top="")
+    solution = MODEL.format(name="ModelNew", init=init, forward=forward, top=top)
+    result = verdict(solution, problem, Options("cuda", seed=1))
+    assert result.status == status, result.findings
