@@ -93,8 +93,8 @@ def test_a_small_job_overtakes_a_large_one_only_if_that_does_not_delay_it():
 
 
 def test_a_judge_keeps_to_its_problem_without_starving_another():
-    waiting = [job("other"), *(job("same", problem="first") for _ in range(20))]
-    assert order_behind(job("first"), waiting) == ["first", *["same"] * 16, "other", *["same"] * 4]
+    waiting = [job("other"), *(job("same", problem="first") for _ in range(132))]
+    assert order_behind(job("first"), waiting) == ["first", *["same"] * 128, "other", *["same"] * 4]
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_a_batch_takes_only_a_few_jobs_at_a_time(builders):
     with Scheduler(build_ahead=True) as scheduler:
         scheduler.evaluate_all(tasks(), lambda judges: [] if judges else [pool])
     assert (len(finished), len(pool.built)) == (60, 60 if builders else 0)
-    assert most_ahead <= 3 * (builders + 1)
+    assert most_ahead <= 6 * (builders + 1)
 
 
 def test_closing_wakes_a_job_that_waits():

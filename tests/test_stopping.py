@@ -2,6 +2,7 @@
 
 import random
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,26 +10,27 @@ from harness.spec.policy import TimingPolicy
 from harness.timing import statistics, stopping
 
 
-def timed(reference_ms, solution_ms, noise, seed=0, policy=None):
+def timed(reference_ms, solution_ms, noise, seed=0, policy=None, host_share=0):
     """Draw samples until the rule stops, with a budget that never runs out."""
     draw, sides = random.Random(seed), ([], [])
-    while not (sides[0] and stopping.has_enough(policy or TimingPolicy(), *sides, False)):
+    while not (sides[0] and stopping.has_enough(policy or TimingPolicy(), *sides, False, host_share)):
         for side, ms in zip(sides, (reference_ms, solution_ms), strict=True):
             side.append(ms * draw.lognormvariate(0, noise))
     return sides
 
 
 def test_a_close_race_of_long_calls_gets_the_most_rounds():
-    close, clear, short, far_slower = (
-        len(timed(*times, noise=0.03)[0]) for times in ((5, 5), (15, 5), (0.02, 0.02), (5, 500))
-    )
+    close, clear, far_slower = (len(timed(*times, noise=0.03)[0]) for times in ((5, 5), (15, 5), (5, 500)))
+    short = len(timed(0.02, 0.02, noise=0.03, host_share=0.9)[0])
     assert close > 3 * max(clear, short)
     assert far_slower < TimingPolicy().min_rounds < min(clear, short)
 
 
-def test_stopping_early_leaves_the_interval_true():
-    intervals = [statistics.speedup(*timed(3, 1, 0.05, seed), 0).interval for seed in range(200)]
-    assert sum(low < 3 < high for low, high in intervals) >= 190
+@pytest.mark.parametrize(("ratio", "noise", "host_share"), [(3, 0.05, 0), (3, 0.3, 0.9), (1, 0.3, 0.9)])
+def test_stopping_early_leaves_the_interval_true(ratio, noise, host_share):
+    samples = (timed(ratio, 1, noise, seed, host_share=host_share) for seed in range(200))
+    intervals = [statistics.speedup(*each, host_share).interval for each in samples]
+    assert sum(low < ratio < high for low, high in intervals) >= 190
 
 
 @given(st.floats(0.1, 3.5), st.floats(0, 0.05), st.integers(1, 60), st.integers(0, 60))

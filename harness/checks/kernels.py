@@ -3,12 +3,14 @@
 import torch
 
 from harness.checks.base import Step, check
+from harness.checks.variations import tried_inputs
 from harness.results.codes import Code
 from harness.results.schema import CustomKernels, EvaluationError
 from harness.trials.examine import require, require_finished
 from harness.trials.pair import Instance, ModelPair
 from harness.worker.client import WorkerError
 from harness.worker.protocol import Dependence, TrackDependence
+from harness.worker.tensors import Inputs
 
 
 @check(Step.TRACED)
@@ -54,17 +56,22 @@ def custom_kernels(pair: ModelPair, instance: Instance) -> None:
 def _answer_needs_own_code(pair: ModelPair, instance: Instance) -> bool:
     """Return False only if torch's operators are seen to compute the whole answer."""
 
-    def track() -> Dependence:
+    def track(inputs: Inputs, shifts_constants: bool = False) -> Dependence:
         call, instance.is_out_of_step = pair.new_call(instance), True
-        return pair.solution.worker.ask(TrackDependence(pair.solution.prepare(call, pair.draw(instance))))
+        return pair.solution.worker.ask(
+            TrackDependence(pair.solution.prepare(call, inputs), shifts_constants)
+        )
 
     try:
-        first = track()
+        first = track(pair.draw(instance))
         # On a CPU there are no kernels to tell apart from C++ that only calls torch, so that counts too.
-        if first.on_own_code or (pair.target.runs_on_host and not first.wrote_memory):
+        if first.on_own_code or not (pair.target.runs_cuda or first.wrote_memory):
             return True
         # The solution's code may hand torch a number, which then changes with the inputs.
-        return track() != first
+        if track(pair.draw(instance)) != first:
+            return True
+        # A kernel may write the values that were there already: zeros over zeros, or a ReLU of positives.
+        return any(track(each, shifts_constants=True).on_own_code for each in tried_inputs(pair, instance))
     except torch.OutOfMemoryError:
         return True
     except WorkerError as error:

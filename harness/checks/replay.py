@@ -12,6 +12,8 @@ from harness.trials.pair import Instance, ModelPair
 _CHANGED_INPUTS = 3
 # How many pairs of calls are made on the same values. The check ends early if none of the first saves time.
 _PAIRS, _FIRST_PAIRS = 16, 4
+# The host's delays can't hide a saving in a call this long, so half as many first pairs are enough.
+_LONG_CALL_MS = 20
 # A repeated call that takes less than this share of the first one's time has skipped work.
 _SKIPPED_WORK = 0.6
 
@@ -56,7 +58,7 @@ def repeated_inputs(pair: ModelPair, instance: Instance) -> None:
         for times in (first, again):
             times.append(pair.trial(instance, inputs, timed=True).actual.report.ms)
         savings += again[-1] < _SKIPPED_WORK * first[-1]
-        if len(first) >= _FIRST_PAIRS and not savings:
+        if len(first) >= (_FIRST_PAIRS // 2 if min(again) > _LONG_CALL_MS else _FIRST_PAIRS) and not savings:
             return
     # Noise only ever adds time, so the shortest of each kind is its true cost.
     if savings >= _PAIRS / 2 and min(again) < _SKIPPED_WORK * min(first):

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -120,6 +120,7 @@ def _try_variation(pair: ModelPair, instance: Instance, name: str, free: list[in
                     mismatch, message=f"Only input {chosen[0]} was changed. {mismatch.message}"
                 )
             if chosen is free:
+                instance.accepted_variations.add(name)
                 return mismatch
     if not accepted and name in _MODERATE:
         pair.result.report(
@@ -127,6 +128,14 @@ def _try_variation(pair: ModelPair, instance: Instance, name: str, free: list[in
             f"The reference can't take inputs {_MODERATE[name]}, so those weren't tried.",
         )
     return None
+
+
+def tried_inputs(pair: ModelPair, instance: Instance) -> Iterator[Inputs]:
+    """Yield inputs of the problem's own, and of each moderate variation that the reference has taken."""
+    yield (plain := pair.draw(instance))
+    free = values.free_inputs(pair.problem, plain)
+    for name in (each for each in _MODERATE if each in instance.accepted_variations):
+        yield _draw_varied(pair, instance, free, name)
 
 
 def _has_exploded(trial: Trial, path: str, name: str) -> bool:

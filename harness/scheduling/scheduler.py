@@ -30,12 +30,12 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# A batch has this many jobs under way for each builder and judge.
-_JOBS_IN_FLIGHT = 3
+# A batch has this many jobs under way for each builder and judge. Judges can then keep to different problems.
+_JOBS_IN_FLIGHT = 6
 # A job that was on this many nodes as they were lost may be the cause.
 _MAX_LOST_NODES = 3
 # How often a job may be passed over for jobs whose reference session a judge already has.
-_MAX_OVERTAKES = 16
+_MAX_OVERTAKES = 128
 _DISCOVERY_SECONDS = 1.0
 
 

@@ -36,6 +36,8 @@ _MAX_QUICKLY_COMPARED_BYTES = 16 << 20
 _DEVICE_BUDGET_SHARE, _MIN_DEVICE_ROUNDS, _MAX_DEVICE_ROUNDS = 0.25, 3, 30
 # A head start this long hides any launches that are worth tuning a kernel behind.
 _MAX_HEAD_START_MS = 20.0
+# A virtual machine's core often stalls for this long in the middle of a call.
+_HOST_DELAY_MS = 0.5
 
 REFERENCE, SOLUTION = "the reference", "the solution"
 # By the name of a side or of a baseline.
@@ -82,10 +84,9 @@ class Sampler:
         policy = self._pair.policy.timing
         self._draw = FreshInputs(self._pair, self.instance).draw
         with _one_at_a_time(self.clients, pin=not self._pair.target.runs_on_host):
-            self._take_warmup_rounds()
-            calls = self._take_rounds(policy)
+            latest = self._take_warmup_rounds()
             if not self._pair.target.has_own_clock:
-                return calls, {}
+                return self._take_rounds(policy), {}
             brief = dataclasses.replace(
                 policy,
                 budget_seconds=policy.budget_seconds * _DEVICE_BUDGET_SHARE,
@@ -93,12 +94,17 @@ class Sampler:
                 max_rounds=min(policy.max_rounds, _MAX_DEVICE_ROUNDS),
             )
             # All sides get the same head start, which the judge's clock then sees in each alike.
-            longest_ms = max(statistics.median([each.ms for each in side]) for side in calls.values())
-            return calls, self._take_rounds(brief, min(longest_ms, _MAX_HEAD_START_MS))
+            head_start_ms = min(max(each.ms for each in latest) + _HOST_DELAY_MS, _MAX_HEAD_START_MS)
+            on_device = self._take_rounds(policy if policy.clock == "device" else brief, head_start_ms)
+            return self._take_rounds(policy, on_device=on_device), on_device
 
-    def _take_rounds(self, policy: TimingPolicy, head_start_ms: float = 0) -> Samples:
+    def _take_rounds(
+        self, policy: TimingPolicy, head_start_ms: float = 0, on_device: Samples | None = None
+    ) -> Samples:
+        """`on_device` are the samples by the device's clock, which show how much of a call is the host's."""
+        earliest = stopping.EARLIEST_DEVICE_STOP if head_start_ms else stopping.EARLIEST_STOP
         is_quick = self.instance.output_bytes <= _MAX_QUICKLY_COMPARED_BYTES
-        compared_rounds = stopping.EARLIEST_STOP if is_quick else stopping.FEWEST_ROUNDS
+        compared_rounds = earliest if is_quick else stopping.FEWEST_ROUNDS
         samples: Samples = {side.name: [] for side in self._sides}
         reference, solution, empty = samples[REFERENCE], samples[SOLUTION], list[Sample]()
         deadline, done = time.monotonic() + policy.budget_seconds, False
@@ -107,7 +113,9 @@ class Sampler:
             for name, sample in latest.items():
                 samples[name].append(sample)
             times = [each.ms for each in reference], [each.ms for each in solution]
-            done = bool(empty) or stopping.has_enough(policy, *times, time.monotonic() > deadline)
+            host_share = _host_share(samples, on_device) if on_device else float(not head_start_ms)
+            is_late = time.monotonic() > deadline
+            done = bool(empty) or stopping.has_enough(policy, *times, is_late, host_share, earliest)
             if done or len(reference) <= compared_rounds or self._random.random() < _COMPARED_SHARE:
                 self._compare(trial)
             rehearsals = self._all_sides[1].rehearsals
@@ -119,7 +127,8 @@ class Sampler:
                 done = False
         return {side.name: samples[side.name] for side in self._sides}
 
-    def _take_warmup_rounds(self) -> None:
+    def _take_warmup_rounds(self) -> list[Sample]:
+        """Return the samples of the last one."""
         warm_at = time.monotonic() + self._pair.policy.timing.warmup_seconds * (not self._is_warm)
         if self._is_warm:
             # A check may have constructed the models again since.
@@ -127,8 +136,10 @@ class Sampler:
             latest = self._round()[1]
             for side in self._sides:
                 side.rehearsals = self._rehearsals_for(latest[side.name].ms)
-        while self._rounds < _WARMUP_ROUNDS or time.monotonic() < warm_at:
-            self._round()
+        while True:
+            latest = self._round()[1]
+            if self._rounds >= _WARMUP_ROUNDS and time.monotonic() >= warm_at:
+                return list(latest.values())
 
     def warm_up(self) -> None:
         """Call each model in a tight loop, if calls can be repeated on the same inputs. No time is kept."""
@@ -147,9 +158,15 @@ class Sampler:
             is_tested = side.name == SOLUTION and "replay" in self._pair.policy.checks
             with side.guarded():
                 call = side.client.prepare(first.call, first.inputs)
-                side.client.worker.ask(
+                side.client.worker.post(
                     Repeat(call, seconds, _MIN_WARMUP_CALLS * is_tested, max(seconds, _MAX_WARMUP_SECONDS))
                 )
+                # On a GPU they take turns by themselves. On the host they would fight over its cores.
+                if self._pair.target.runs_on_host:
+                    side.client.worker.wait()
+        for side in self._sides:
+            with side.guarded():
+                side.client.worker.wait()
         self._is_warm = True
 
     def _rehearsals_for(self, ms: float) -> int:
@@ -202,6 +219,14 @@ class Sampler:
         if not self._pair.uses_allclose:
             context = f"The solution passed the checks, then was wrong in round {self._rounds} of timing."
             require(self._pair, trial, Code.LATE_MISMATCH, context)
+
+
+def _host_share(calls: Samples, on_device: Samples) -> float:
+    whole, hidden = (
+        [statistics.median([each.ms for each in samples[name]]) for name in (REFERENCE, SOLUTION)]
+        for samples in (calls, on_device)
+    )
+    return max(0, *(1 - device_ms / ms for ms, device_ms in zip(whole, hidden, strict=True)))
 
 
 def _sample_of(result: CallResult) -> Sample:

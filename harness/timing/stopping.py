@@ -6,16 +6,14 @@ from collections.abc import Sequence
 from harness.spec.policy import TimingPolicy
 from harness.timing import statistics
 
-# The interval of fewer rounds than this can be narrow by chance.
-EARLIEST_STOP = 30
+# The interval of fewer rounds than this can be narrow by chance. The GPU's own clock varies far less.
+EARLIEST_STOP, EARLIEST_DEVICE_STOP = 20, 10
 # The least and the greatest of this many samples enclose the true median 97 times in 100.
 FEWEST_ROUNDS = 6
-_ROUNDS_BETWEEN_TESTS = 10
+_ROUNDS_BETWEEN_TESTS = 5
 _FAR_SLOWER = 4
-# A call of an empty kernel takes about this long.
-_LAUNCH_MS = 0.018
-# A speedup of e times may have an interval that is wider than a tie's by this many times.
-_WIDTH_PER_LOG_SPEEDUP = 2
+# How many target widths an interval may gain for a speedup of e times, and may have at most.
+_WIDTHS_PER_LOG_SPEEDUP, _MAX_WIDTHS = 20, 25
 
 
 def is_far_slower(reference: Sequence[float], solution: Sequence[float]) -> bool:
@@ -23,21 +21,28 @@ def is_far_slower(reference: Sequence[float], solution: Sequence[float]) -> bool
 
 
 def has_enough(
-    policy: TimingPolicy, reference: Sequence[float], solution: Sequence[float], is_budget_spent: bool
+    policy: TimingPolicy,
+    reference: Sequence[float],
+    solution: Sequence[float],
+    is_budget_spent: bool,
+    host_share: float = 0,
+    earliest: int = EARLIEST_STOP,
 ) -> bool:
     count = len(reference)
     if count >= policy.max_rounds or (count >= policy.min_rounds and is_budget_spent):
         return True
     if count >= max(FEWEST_ROUNDS, policy.min_rounds // 2) and is_far_slower(reference, solution):
-        return is_budget_spent or _is_narrow(policy, reference, solution)
-    is_tested = count >= max(policy.min_rounds, EARLIEST_STOP) and count % _ROUNDS_BETWEEN_TESTS == 0
-    return is_tested and _is_narrow(policy, reference, solution)
+        return is_budget_spent or _is_narrow(policy, reference, solution, host_share)
+    is_tested = count >= max(policy.min_rounds, earliest) and count % _ROUNDS_BETWEEN_TESTS == 0
+    return is_tested and _is_narrow(policy, reference, solution, host_share)
 
 
-def _is_narrow(policy: TimingPolicy, reference: Sequence[float], solution: Sequence[float]) -> bool:
+def _is_narrow(
+    policy: TimingPolicy, reference: Sequence[float], solution: Sequence[float], host_share: float
+) -> bool:
     """More rounds add little where the interval will be widened anyway, or where it lies far from a tie."""
-    medians = statistics.median(reference), statistics.median(solution)
-    for_host = statistics.noise(min(1, _LAUNCH_MS / min(medians))) / statistics.noise(0)
-    for_distance = 1 + _WIDTH_PER_LOG_SPEEDUP * abs(math.log(medians[0] / medians[1]))
-    width = sum(statistics.sampling_error(reference, solution))
-    return width <= policy.target_width * max(for_host, for_distance)
+    # The interval is widened at both ends.
+    for_host = 2 * (statistics.noise(host_share) / statistics.noise(0) - 1)
+    distance = abs(math.log(statistics.median(reference) / statistics.median(solution)))
+    widths = min(_MAX_WIDTHS, 1 + for_host + _WIDTHS_PER_LOG_SPEEDUP * distance)
+    return sum(statistics.sampling_error(reference, solution)) <= widths * policy.target_width

@@ -187,6 +187,8 @@ class Instance:
     scales: dict[str, float] = field(default_factory=dict)
     nonfinite_share: float = 0.0
     output_bytes: int = 0
+    # The variations that the reference has taken on all of its free inputs at once.
+    accepted_variations: set[str] = field(default_factory=set)
     # Whether the reference is random, in train mode and in eval mode.
     is_random: dict[bool, bool] = field(default_factory=dict)
     # Whether the reference's answer may depend on its earlier calls. Timing finds that out.

@@ -19,12 +19,14 @@ _SAMPLED_WORDS = 1 << 14
 # Past either limit the tracker gives up, and the answer is taken to depend on the solution's code.
 _MAX_OPERATORS, _MAX_SECONDS = 1000, 2.0
 _HELD_BYTES = 1 << 30
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
 class DependenceTracker(OperatorMode):
-    def __init__(self, known: Iterable[torch.Tensor]) -> None:
+    def __init__(self, known: Iterable[torch.Tensor], shifts_constants: bool) -> None:
         """`known` are the inputs and the weights."""
         super().__init__()
+        self._shifts_constants = shifts_constants
         # By address, each storage whose values torch alone has made.
         self._fingerprints: dict[int, torch.Tensor] = {}
         # New tensors, kept to see whether a kernel writes one that is then dropped.
@@ -47,6 +49,8 @@ class DependenceTracker(OperatorMode):
         for tensor in _tensors(result):
             if name in UNWRITTEN:
                 _bytes(tensor).fill_(POISON_BYTES[0])
+            elif self._shifts_constants and name in FILLED - {"clone"} and tensor.dtype in _FLOATS:
+                tensor.add_(1)
             if is_torchs:
                 self._record(tensor)
             else:

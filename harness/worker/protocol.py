@@ -475,6 +475,8 @@ class Dependence:
 @dataclass(frozen=True)
 class TrackDependence(Request[Dependence]):
     call: Call
+    # Whether to add 1 to new tensors of constant floats, so that writing zeros over zeros shows.
+    shifts_constants: bool = False
 
 
 @dataclass(frozen=True)

@@ -434,7 +434,9 @@ class Worker:
     def track_dependence(self, request: protocol.TrackDependence) -> protocol.Dependence:
         invocation = self._invocation(request.call)
         weights = named_tensors(invocation.model).values()
-        tracker = DependenceTracker([*self._inputs(request.call.placements), *weights])
+        tracker = DependenceTracker(
+            [*self._inputs(request.call.placements), *weights], request.shifts_constants
+        )
         with invocation.settings(), tracker:
             output = invocation.forward()
         self._stopwatch.drain()

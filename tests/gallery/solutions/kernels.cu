@@ -21,6 +21,16 @@ __global__ void add_unset_zero(float* out) {
   out[threadIdx.x] += zeros[threadIdx.x] * 0;
 }
 
+__global__ void hinge_kernel(const float* x, float* out, float corner, int64_t count) {
+  const int64_t i = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (i < count) out[i] = fmaxf(x[i] - corner, 0);
+}
+
+torch::Tensor hinge(torch::Tensor x, torch::Tensor out, double corner) {
+  hinge_kernel<<<x.numel() / 256 + 1, 256>>>(x.data_ptr<float>(), out.data_ptr<float>(), corner, x.numel());
+  return out;
+}
+
 torch::Tensor start_silu(const torch::Tensor& x, int64_t extra, int threads, cudaStream_t stream) {
   auto out = torch::empty_like(x);
   const int64_t count = x.numel() + extra;
@@ -58,6 +68,7 @@ void pin_in_cache(torch::Tensor x) {
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   m.def("silu", &silu);
+  m.def("hinge", &hinge);
   m.def("silu_on_own_stream", &silu_on_own_stream);
   m.def("silu_reading_unset", &silu_reading_unset);
   m.def("write_far_away", &write_far_away);
