@@ -123,3 +123,13 @@ def test_only_solutions_that_are_sent_together_share_a_seed(write):
         seeds = [{each.seed for each in evaluator.evaluate_many([pair] * 2)} for _ in range(2)]
     assert [len(each) for each in seeds] == [1, 1]
     assert seeds[0] != seeds[1]
+
+
+def test_a_reference_gives_large_buffers_back_and_keeps_its_worker(shared, write, monkeypatch):
+    monkeypatch.setattr("harness.pipeline.evaluate._MAX_KEPT_BYTES", 0)
+    workers = set()
+    for job in jobs(write, "return x * self.weight", ["return x", "return -x"], policy=BRIEF):
+        assert shared.evaluate(job).findings[0].code == "value_mismatch"
+        assert shared._session.buffer_bytes == 0
+        workers.add(shared._session.client.worker.child.pid)
+    assert len(workers) == 1

@@ -32,7 +32,7 @@ from harness.worker.spare import SpareWorker
 
 # A judge and its two workers. It may have a spare worker too.
 _PROCESSES_PER_JUDGE = 3
-# On a shared device, a reference's worker isn't kept if its buffers are larger than this.
+# On a shared device, a reference's worker doesn't keep buffers that are larger than this.
 _MAX_KEPT_BYTES = 1 << 30
 # With less of a shared device free than this, a failure may come from an allocation that nothing checked.
 _LOW_FREE_SHARE = 0.2
@@ -135,9 +135,8 @@ class Evaluation:
         if self._solution:
             self._result.containment = self._solution.worker.containment
         self._cleanup.close()
-        self._reference.end(
-            keep_reference and not (self.slot and self._reference.buffer_bytes > _MAX_KEPT_BYTES)
-        )
+        keep_buffers = not self.slot or self._reference.buffer_bytes <= _MAX_KEPT_BYTES
+        self._reference.end(keep_reference, keep_buffers)
         self.target.release_cached_memory()
         self._spare.wait()
 

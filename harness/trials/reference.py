@@ -148,7 +148,7 @@ class ReferenceSession:
         self.close()
         self._client = self.start_client()
 
-    def end(self, keep_worker: bool) -> None:
+    def end(self, keep_worker: bool, keep_buffers: bool) -> None:
         self._solution, self.copy_lacked_memory = None, False
         self._fingerprints = dependencies.fingerprints(
             filter(self._runtime.is_lasting, self.reads), self._created
@@ -157,6 +157,8 @@ class ReferenceSession:
         # A profiler slows its process for good, so a worker that has been traced is never timed again.
         if self._client and keep_worker and not self._is_profiled:
             with contextlib.suppress(WorkerError):
+                if not keep_buffers:
+                    self._client.drop_buffers(*self._client.buffers)
                 return self._client.worker.ask(protocol.Reset(self._seeds.is_shared))
         return self.close()
 
@@ -303,8 +305,7 @@ class ReferenceSession:
         return repr((constructed, call, copy)) if is_shared else None
 
     def drop_copy(self) -> None:
-        self.client.buffers.pop("copy", None)
-        self.client.worker.ask(protocol.ReleaseMemory(buffers=("copy",)))
+        self.client.drop_buffers("copy")
 
     def start_profiler(self) -> None:
         self._is_profiled = True

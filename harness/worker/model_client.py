@@ -22,6 +22,7 @@ from harness.worker.protocol import (
     FlushCaches,
     Output,
     Placement,
+    ReleaseMemory,
     Run,
     RunCopy,
     Weight,
@@ -78,6 +79,14 @@ class ModelClient:
         finally:
             os.close(descriptor)
         self.buffers[name] = buffer
+
+    def drop_buffers(self, *names: str) -> None:
+        """Free these buffers, and whatever the worker's allocator keeps for later."""
+        for name in names:
+            self.buffers.pop(name, None)
+        if "inputs" in names:
+            self._placements = None
+        self.worker.ask(ReleaseMemory(names))
 
     def _upload(self, tensors: Sequence[torch.Tensor], buffer: str) -> tuple[Placement, ...]:
         """Copy tensors to a buffer, with guard zones between them. The same shapes get the same addresses."""
