@@ -16,6 +16,8 @@ from harness.results.schema import JUDGED, Result
 from harness.results.storage import read_result, write_result
 from harness.spec import catalog
 
+DEVICES = ("emulated", "gpu")
+
 
 def drawn(sources: list[list[Path]], seed: int) -> list[tuple[Path, Path]]:
     """Return pairs of a problem and a solution that has a kernel, from each source in turn."""
@@ -35,6 +37,18 @@ def first_cause(result: Result) -> str:
     )
 
 
+def kept_result(out: Path, device: str, solution: Path) -> Path:
+    return out / device / f"{content_hash(solution)[:16]}.json"
+
+
+def judge_on_gpu(pairs: list[tuple[Path, Path]], out: Path) -> None:
+    """`train` has the checks of `strict`, and ends a hang sooner."""
+    missing = [(problem, path) for problem, path in pairs if not kept_result(out, "gpu", path).exists()]
+    with Evaluator("train", "cuda") as gpu:
+        for position, result in gpu.evaluate_as_completed(missing, timed=False):
+            write_result(result, kept_result(out, "gpu", missing[position][1]))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -44,23 +58,28 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
-    results: list[dict[str, Result]] = []
-    with Evaluator(device="emulated") as emulator, Evaluator(device="cuda") as gpu:
+    chosen: dict[Path, tuple[Path, Result]] = {}
+    with Evaluator(device="emulated") as emulator:
         for problem, path in drawn(arguments.source, arguments.seed):
-            found: dict[str, Result] = {}
-            for name, evaluator in (("emulated", emulator), ("gpu", gpu)):
-                file = arguments.out / name / f"{content_hash(path)[:16]}.json"
-                if not file.exists() and (name == "emulated" or targets.gpus()):
-                    write_result(evaluator.evaluate(problem, path, timed=False), file)
-                found |= {name: read_result(file)} if file.exists() else {}
-            for name, result in found.items():
-                print(
-                    f"{path} {name} {result.stages['total']:.1f} s: {result.status} {first_cause(result)}",
-                    flush=True,
-                )
-            results += [found] * (found["emulated"].status != "compile_error")
-            if len(results) == arguments.count:
+            if not (file := kept_result(arguments.out, "emulated", path)).exists():
+                write_result(emulator.evaluate(problem, path, timed=False), file)
+            if (result := read_result(file)).status != "compile_error":
+                chosen[path] = problem, result
+            if len(chosen) == arguments.count:
                 break
+    if targets.gpus():
+        judge_on_gpu([(problem, path) for path, (problem, _) in chosen.items()], arguments.out)
+    results = [
+        {
+            name: read_result(file)
+            for name in DEVICES
+            if (file := kept_result(arguments.out, name, path)).exists()
+        }
+        for path in chosen
+    ]
+    for path, found in zip(chosen, results, strict=True):
+        for name, result in found.items():
+            print(f"{path} {name} {result.stages['total']:.1f} s: {result.status} {first_cause(result)}")
     judged = [each for each in results if each["emulated"].status in JUDGED]
     compared = [each for each in judged if "gpu" in each and each["gpu"].status in JUDGED]
     agreeing = sum((each["emulated"].status == "pass") == (each["gpu"].status == "pass") for each in compared)

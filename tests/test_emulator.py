@@ -16,6 +16,7 @@ from harness.pipeline.shrinking import Shrinker, literal_sizes, named_sizes
 from harness.spec.job import Options
 from harness.spec.problem import problem_from_text
 from harness.spec.solution import solution_from_text
+from harness.worker.footprint import measure_cost
 
 SOURCES = ROOT / "tests/sources"
 EMULATED = Options("emulated", seed=1)
@@ -51,6 +52,17 @@ def test_instructions_compute_what_torch_does(verdict, tmp_path, family, device)
     result = verdict(source, options=Options(device))
     assert result.status == "pass", result.findings
     assert not [each for each in result.findings if each.severity == "warning"]
+
+
+@pytest.mark.nvcc
+def test_instructions_give_the_answers_that_a_gpu_gave(verdict, tmp_path):
+    for path in SOURCES.glob("instruction*"):
+        shutil.copy(path, tmp_path)
+    source = solution_source(
+        "answers.compare_with_recorded()\nreturn x + x", "import instruction_answers as answers"
+    )
+    result = verdict(source, options=EMULATED)
+    assert result.status == "pass", result.findings
 
 
 @pytest.mark.nvcc
@@ -203,3 +215,21 @@ def test_an_unknown_instruction_is_named_only_where_it_stands():
         {2: "the instruction wgmma.fence.sync.aligned"},
     )
     assert translation.sites[2].location == ("k.cu", 7)
+
+
+@pytest.mark.parametrize(("layer", "gates"), [("LSTM", 4), ("GRU", 3)])
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_a_recurrent_layer_is_costed_without_taking_its_steps(layer, gates, batch_first):
+    source = f"""
+import torch
+class Model(torch.nn.{layer}):
+    def forward(self, x):
+        return super().forward(x)[0]
+def get_inputs():
+    return [torch.randn(100_000, 3000, 64)]
+def get_init_inputs():
+    return [64, 256, 1, False, {batch_first}]
+"""
+    cost = measure_cost(problem_from_text(source, ROOT / "recurrent.py"), {})
+    assert cost.shapes == {"output": (100_000, 3000, 256)}
+    assert cost.operations == pytest.approx(3e8 * gates * 256 * (64 + 256), rel=0.02)

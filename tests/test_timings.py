@@ -10,6 +10,7 @@ import pytest
 from conftest import BRIEF, BRIEF_FLAGS, BRIEF_YAML, DOUBLING, codes, run, solution_source, stored_result
 from rich.console import Console
 
+from harness import targets
 from harness.errors import UsageError
 from harness.report.terminal import show_result
 from harness.results.schema import DeviceTiming, Launch, SideTiming
@@ -20,7 +21,7 @@ from harness.spec.job import Options
 from harness.spec.solution import solution_from_text
 from harness.targets.base import Trace
 from harness.targets.cpu import CpuTarget
-from harness.timing import measure, noise
+from harness.timing import measure, noise, rates
 
 TIMING = dataclasses.replace(BRIEF.timing, min_rounds=10)
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -185,3 +186,12 @@ def test_noise_is_named(spread, cores, words):
 def test_only_the_bytes_that_are_touched_count(verdict, forward, further, moved):
     result = verdict(solution_source(f"return {forward}"), DOUBLING.replace("x * 2", forward) + further)
     assert result.timing.bytes_moved == moved
+
+
+def test_a_ceiling_that_was_stored_on_a_busy_device_is_measured_again(monkeypatch, tmp_path):
+    monkeypatch.setenv("KERNEL_HARNESS_CACHE", str(tmp_path))
+    seconds = iter([2.0, 1.0])
+    monkeypatch.setattr(rates, "_best_seconds", lambda *_: next(seconds))
+    busy = rates._peak_bandwidth_gb_s(targets.cpu(), 0)
+    assert rates._peak_bandwidth_gb_s(targets.cpu(), busy) == busy
+    assert [rates._peak_bandwidth_gb_s(targets.cpu(), each) for each in (100 * busy, 0)] == [2 * busy] * 2

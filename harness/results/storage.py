@@ -135,14 +135,19 @@ def cache_root() -> Path:
 
 
 def cached_on_disk(
-    key: tuple[object, ...], kind: type[T], compute: Callable[[], T], keep: Callable[[], bool] = lambda: True
+    key: tuple[object, ...],
+    kind: type[T],
+    compute: Callable[[], T],
+    keep: Callable[[], bool] = lambda: True,
+    is_usable: Callable[[T], bool] = lambda stored: True,
 ) -> T:
-    """Return the value stored under `key`, or compute it and, if `keep()` is true afterwards, store it."""
+    """Return the usable value under `key`, or compute it and, if `keep()` is true afterwards, store it."""
     path = cache_root() / "facts" / f"{digest(repr(key))[:32]}.json"
     adapter = type_adapter(kind)
     with suppress(OSError, ValueError):
         stored: T = adapter.validate_json(path.read_bytes())
-        return stored
+        if is_usable(stored):
+            return stored
     value = compute()
     if keep():
         with suppress(OSError, ValueError):

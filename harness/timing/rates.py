@@ -32,7 +32,8 @@ def add_rates(pair: ModelPair, instance: Instance, timing: Timing) -> None:
     timing.bytes_moved = stated.get("bytes_moved", max(0, touched) + instance.output_bytes)
     timing.flops = flops = stated.get("flops", pair.reference.work.flops)
     with contextlib.suppress(torch.OutOfMemoryError):
-        timing.ceiling_bandwidth_gb_s = _peak_bandwidth_gb_s(pair.target)
+        reached_gb_s = _needed_bytes(pair, instance, timing) / timing.solution.median_ms / 1e6
+        timing.ceiling_bandwidth_gb_s = _peak_bandwidth_gb_s(pair.target, reached_gb_s)
         timing.ceiling_tflop_s = (
             _peak_tflop_s(pair.target, _product_precision(pair, inputs)) if flops else None
         )
@@ -54,12 +55,16 @@ def _drop_exceeded_ceilings(timing: Timing, headroom: float) -> None:
         timing.ceiling_tflop_s = None
 
 
+def _needed_bytes(pair: ModelPair, instance: Instance, timing: Timing) -> int:
+    """Writes may stay in the cache."""
+    return (timing.bytes_moved or 0) - min(instance.output_bytes, pair.target.cache_bytes)
+
+
 def _report_if_below_floor(pair: ModelPair, instance: Instance, timing: Timing) -> None:
     if not (timing.bytes_moved and timing.ceiling_bandwidth_gb_s):
         return
-    # Writes may stay in the cache. A reference below the floor shows that not every byte is needed.
-    needed_bytes = timing.bytes_moved - min(instance.output_bytes, pair.target.cache_bytes)
-    floor_ms = needed_bytes / timing.ceiling_bandwidth_gb_s / 1e6
+    # A reference below the floor shows that not every byte is needed.
+    floor_ms = _needed_bytes(pair, instance, timing) / timing.ceiling_bandwidth_gb_s / 1e6
     if (
         timing.solution.median_ms * pair.target.ceilings.bandwidth_headroom
         < floor_ms
@@ -83,15 +88,21 @@ def _product_precision(pair: ModelPair, inputs: Sequence[torch.Tensor]) -> str:
     )
 
 
-@functools.cache
-def _peak_bandwidth_gb_s(target: Target) -> float:
-    """Time a large copy, counting the bytes read and the bytes written."""
+def _peak_bandwidth_gb_s(target: Target, reached_gb_s: float) -> float:
+    """Time a large copy, counting the bytes read and the bytes written.
+
+    A stored figure that a solution has beaten is measured again, since the device may have been busy then.
+    """
 
     def measure_copy() -> float:
         source, destination = torch.ones(2, target.ceilings.copy_bytes // 4, device=target.torch_device)
         return 2.0 * int(source.nbytes) / _best_seconds(lambda: destination.copy_(source), target) / 1e9
 
-    return cached_on_disk(("bandwidth", repr(target), torch.__version__), float, measure_copy)
+    key, least = (
+        ("bandwidth", repr(target), torch.__version__),
+        reached_gb_s / target.ceilings.bandwidth_headroom,
+    )
+    return cached_on_disk(key, float, measure_copy, is_usable=lambda stored: stored >= least)
 
 
 @functools.cache

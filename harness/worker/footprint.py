@@ -57,6 +57,24 @@ class _LargestTensor(TorchFunctionMode):
         return result
 
 
+class _OneRecurrentStep(TorchFunctionMode):
+    """Runs only a recurrent layer's first step, and counts the multiplications of the others."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.skipped_products = 0
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # The form for packed sequences has its weights in the fourth place.
+        if getattr(function, "__name__", "") not in _RECURRENT or kwargs or not isinstance(args[3], bool):
+            return function(*args, **(kwargs or {}))
+        sequence, weights, time = args[0], args[2], int(args[-1])
+        first, *state = function(sequence.narrow(time, 0, 1), *args[1:])
+        skipped_vectors = (sequence.size(time) - 1) * sequence.size(1 - time)
+        self.skipped_products += skipped_vectors * sum(each.numel() for each in weights)
+        return first.new_empty(*sequence.shape[:2], first.size(2)), *state
+
+
 def warm_up() -> None:
     """Run a few operations on meta tensors, because the first ones import much of torch's compiler."""
     square = torch.randn(2, 2, device="meta")
@@ -83,11 +101,12 @@ def measure_cost(problem: Problem, constants: Mapping[str, Any]) -> Cost:
         names = vars(import_problem(problem, constants))
         inputs = names["get_inputs"]()
         model = names["Model"](*names.get("get_init_inputs", list)())
-        with WorkRecorder(()) as recorder:
+        with _OneRecurrentStep() as recurrent, WorkRecorder(()) as recorder:
             output = model(*inputs)
     given = [each for each in pytree.tree_leaves([inputs, *model.parameters()]) if torch.is_tensor(each)]
     elements = recorder.elements + sum(each.numel() for each in given)
-    return Cost((recorder.work().flops or 0) // 2 + _OPERATIONS_PER_ELEMENT * elements, shapes_of(output))
+    products = (recorder.work().flops or 0) // 2 + recurrent.skipped_products
+    return Cost(products + _OPERATIONS_PER_ELEMENT * elements, shapes_of(output))
 
 
 class WorkRecorder(OperatorMode):

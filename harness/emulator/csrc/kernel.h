@@ -117,7 +117,8 @@ void kh_wmma(const Fragment* fragments, const u32* a, const u32* b, const u32* c
 
 f64 kh_decode(u64 bits, u32 format);
 u64 kh_encode(f64 value, u32 format, u32 rounding, u32 saturates);
-f64 kh_round_f64(long double value, u32 rounding);
+void kh_set_rounding(u32 rounding);
+static inline f32 kh_flush(f32 value) { return __builtin_fabsf(value) < 0x1p-126f ? value * 0 : value; }
 u32 kh_permute(u32 low, u32 high, u32 selector);
 u64 kh_extract_bits(u64 value, u32 start, u32 length, u32 width, u32 is_signed);
 u64 kh_insert_bits(u64 field, u64 value, u32 start, u32 length, u32 width);

@@ -1,5 +1,6 @@
 // The number formats, roundings and bit fields that C lacks.
 #include <algorithm>
+#include <cfenv>
 #include <cmath>
 
 #include "kernel.h"
@@ -68,12 +69,9 @@ u64 kh_encode(f64 value, u32 name, u32 rounding, u32 saturates) {
   return (u64(is_negative) << format.sign_shift() | std::min(magnitude, limit)) << shift;
 }
 
-f64 kh_round_f64(long double value, u32 rounding) {
-  const f64 nearest = value;
-  const bool goes_down = rounding == KH_RM || (rounding == KH_RZ && value > 0);
-  if (goes_down ? nearest > value : nearest < value)
-    return std::nextafter(nearest, goes_down ? -INFINITY : INFINITY);
-  return nearest;
+void kh_set_rounding(u32 rounding) {
+  constexpr int kModes[] = {FE_TONEAREST, FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD};
+  std::fesetround(kModes[rounding]);
 }
 
 u32 kh_permute(u32 low, u32 high, u32 selector) {

@@ -1,6 +1,6 @@
 """Floating-point arithmetic, comparisons and conversions.
 
-Approximate instructions are computed exactly, and denormals are never flushed.
+Approximate instructions are computed exactly.
 """
 
 import re
@@ -21,12 +21,16 @@ _FORMULAS = {
     "rsqrt": "1 / __builtin_sqrt{f}({0})",
     "copysign": "__builtin_copysign{f}({1}, {0})",
     **dict.fromkeys(("fma", "mad"), "__builtin_fma{f}({0}, {1}, {2})"),
-    **{name: f"__builtin_f{name}{{f}}({{0}}, {{1}})" for name in ("min", "max")},
+    # C leaves the order of the two zeros open.
+    "min": "{0} == {1} && __builtin_signbit({1}) ? {1} : {0} == {1} ? {0} : __builtin_fmin{f}({0}, {1})",
+    "max": "{0} == {1} && __builtin_signbit({0}) ? {1} : {0} == {1} ? {0} : __builtin_fmax{f}({0}, {1})",
     **{name: f"__builtin_{name}{{f}}({{0}})" for name in ("sqrt", "sin", "cos", "tanh")},
     "abs": "__builtin_fabs{f}({0})",
     "lg2": "__builtin_log2{f}({0})",
     "ex2": "__builtin_exp2{f}({0})",
 }
+# This one multiplies by a reciprocal, which is zero for the largest divisors.
+_APPROXIMATE_DIVISION = "{0} / (__builtin_fabsf({1}) > 0x1p126f ? {1} * __builtin_inff() : {1})"
 _TESTS = {
     "finite": "isfinite({0})",
     "infinite": "isinf({0}) != 0",
@@ -57,23 +61,38 @@ def lanes_of(kind: str, value: str) -> list[str]:
 def packed(kind: str, values: Sequence[str], rounding: str | None = None, saturates: bool = False) -> str:
     """Return the contents of a register that holds these numbers, rounded to its type."""
     mode = f"KH_{(rounding or 'rn').upper()}"
-    if kind in ("f32", "f64") and not rounding:
+    if kind in ("f32", "f64"):
         return values[0]
-    if kind == "f64":
-        return f"kh_round_f64({values[0]}, {mode})"
     parts = [f"kh_encode({each}, {format_of(kind)}, {mode}, {int(saturates)})" for each in values]
-    if kind == "f32":
-        return f"((r32){{.u = {parts[0]}}}).f"
     return " | ".join(f"{part} << {number * bits_of(kind) // 2}" for number, part in enumerate(parts))
+
+
+def _flushed(at: Operands, kind: str, values: Sequence[str]) -> list[str]:
+    return [f"kh_flush({each})" if kind == "f32" and at.choice("ftz") else each for each in values]
+
+
+def _evaluated(at: Operands, kind: str, formula: str, operands: Sequence[str]) -> str:
+    """Return a formula's value. For a directed rounding, the host's own rounding is changed meanwhile."""
+    suffix = "f" * (kind == "f32")
+    if kind not in ("f32", "f64") or not (rounding := at.choice(*_DIRECTED)):
+        return f"({formula.format(*operands, f=suffix)})"
+    # Volatile, so that the compiler neither folds the operation nor moves it past the changes.
+    held = "".join(f"volatile __auto_type in{number} = {each};" for number, each in enumerate(operands))
+    value = formula.format(*(f"in{number}" for number in range(len(operands))), f=suffix)
+    return (
+        f"({{ {held} kh_set_rounding(KH_{rounding.upper()}); volatile {kind} out = {value};"
+        " kh_set_rounding(KH_RN); out; })"
+    )
 
 
 def _finish(at: Operands, kind: str, values: Sequence[str]) -> str:
     if set(at.instruction.modifiers) - _KNOWN - set(at.types):
         raise UnsupportedError(str(at.instruction))
+    values = _flushed(at, kind, values)
     if at.choice("sat"):
         values = [f"__builtin_fmin(__builtin_fmax({each}, 0), 1)" for each in values]
     if at.choice("relu"):
-        values = [f"({each} < 0 ? 0 : {each})" for each in values]
+        values = [f"({each} <= 0 ? 0 : {each})" for each in values]
     return at.result(packed(kind, values, at.choice(*_DIRECTED), bool(at.choice("satfinite"))), kind)
 
 
@@ -81,17 +100,11 @@ def _arithmetic(at: Operands) -> str:
     kind, name = at.type, at.instruction.name
     if len(at.types) > 1 or (name in ("min", "max") and at.operands[3:]):
         raise UnsupportedError(str(at.instruction))
-    # A directed rounding is applied to a wider result.
-    cast, suffix = ("", "f" * (kind == "f32"))
-    if at.choice(*_DIRECTED):
-        cast, suffix = ("(long double)", "l") if kind == "f64" else ("(f64)", "")
-    formula = _FORMULAS[name]
+    formula = _APPROXIMATE_DIVISION if name == "div" and at.choice("approx") else _FORMULAS[name]
     if at.choice("NaN"):
         formula = f"{{0}} != {{0}} ? {{0}} : {{1}} != {{1}} ? {{1}} : {formula}"
-    lanes = zip(*(lanes_of(kind, each) for each in at.sources()), strict=True)
-    return _finish(
-        at, kind, [f"({formula.format(*(cast + each for each in lane), f=suffix)})" for lane in lanes]
-    )
+    lanes = zip(*(lanes_of(kind, each) for each in _flushed(at, kind, at.sources())), strict=True)
+    return _finish(at, kind, [_evaluated(at, kind, formula, lane) for lane in lanes])
 
 
 def _comparison(relation: str) -> Callable[[str, str], str]:
@@ -112,7 +125,8 @@ def _comparison(relation: str) -> Callable[[str, str], str]:
 
 
 def _compare(at: Operands) -> str:
-    sides = (lanes_of(at.type, at.get(each, at.type)) for each in at.operands[1:3])
+    operands = _flushed(at, at.type, [at.get(each, at.type) for each in at.operands[1:3]])
+    sides = (lanes_of(at.type, each) for each in operands)
     relation = at.instruction.modifiers[0]
     if is_float(at.type):
         tests = list(map(_comparison(relation), *sides))
@@ -131,17 +145,22 @@ def _compare(at: Operands) -> str:
 def _convert(at: Operands) -> str:
     target, source = at.types
     # Of two sources, the first goes into the upper half.
-    values = [lane for each in reversed(at.sources()) for lane in lanes_of(source, each)]
+    values = [
+        lane for each in reversed(_flushed(at, source, at.sources())) for lane in lanes_of(source, each)
+    ]
     if whole := at.choice(*_TO_WHOLE):
         values = [f"__builtin_{_TO_WHOLE[whole]}({each})" for each in values]
     if is_float(target):
-        return _finish(at, target, values)
+        return _finish(at, target, [_evaluated(at, target, "{0}", [each]) for each in values])
     in_range = (
         f"value > {-(2.0**31) if target[0] == 's' else -1.0} && value < {2.0**31}"
         if bits_of(target) >= 32
         else "0"
     )
-    result = at.result(f"{in_range} ? (s32)value : value != value ? 0 : {clamped('value', target)}", target)
+    of_nan = f"1ul << {bits_of(target) - 1}" if 64 in (bits_of(source), bits_of(target)) else "0"
+    result = at.result(
+        f"{in_range} ? (s32)value : value != value ? {of_nan} : {clamped('value', target)}", target
+    )
     return f"{{ f64 value = {values[0]}; {result} }}"
 
 
