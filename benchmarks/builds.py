@@ -6,6 +6,7 @@ The baseline runs each file uncontained, so use folders that you trust, or a dis
 import argparse
 import statistics
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,8 +20,7 @@ from harness.build.protocol import BuildRequest
 from harness.build.service import FinishedBuild
 from harness.pipeline.compile import compile_solution
 from harness.spec.formats import load_solution
-from harness.spec.job import CompileJob, Progress
-from harness.spec.policy import Policy
+from harness.spec.job import CompileJob
 from harness.worker.runtime import Runtime
 
 
@@ -59,8 +59,8 @@ def run_stock(row: Row, runtime: Runtime, outcomes: Path) -> None:
 
 
 def run_ours(row: Row, runtime: Runtime) -> None:
-    def build_and_keep(request: BuildRequest, policy: Policy, progress: Progress) -> FinishedBuild:
-        row.ours.append(runtime.builds.build(request, policy, progress))
+    def build_and_keep(request: BuildRequest, usual: Callable[[], FinishedBuild]) -> FinishedBuild:
+        row.ours.append(usual())
         return row.ours[-1]
 
     result = compile_solution(with_builder(runtime, build_and_keep), CompileJob(load_solution(row.path)))

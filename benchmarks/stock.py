@@ -1,6 +1,7 @@
 """Runs the stock baseline in a fresh process, with the compilers that the harness found."""
 
 import copy
+import functools
 import json
 import os
 import subprocess
@@ -12,6 +13,7 @@ from typing import Any
 
 from corpus import content_hash
 
+from harness.build.protocol import BuildRequest
 from harness.build.service import FinishedBuild
 from harness.build.toolchain import Toolchain
 from harness.results.storage import cache_root
@@ -27,11 +29,18 @@ def use_empty_cache(folder: Path) -> None:
     os.environ["KERNEL_HARNESS_CACHE"] = str(folder)
 
 
-def with_builder(runtime: Runtime, build: Callable[..., FinishedBuild]) -> Runtime:
-    """Return a runtime that shares another's fork server, and answers build requests with `build`."""
+def with_builder(
+    runtime: Runtime, build: Callable[[BuildRequest, Callable[[], FinishedBuild]], FinishedBuild]
+) -> Runtime:
+    """Return a runtime that shares another's fork server, and answers build requests with `build`.
+
+    That gets the request, and a function that makes the usual build.
+    """
     changed = copy.copy(runtime)
     changed.builds = copy.copy(runtime.builds)
-    vars(changed.builds)["build"] = build
+    vars(changed.builds)["build"] = lambda request, **options: build(
+        request, functools.partial(runtime.builds.build, request, **options)
+    )
     return changed
 
 

@@ -6,6 +6,7 @@ The baseline runs each file uncontained, so use folders that you trust, or a dis
 
 import argparse
 import contextlib
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,15 +19,14 @@ from harness.pipeline.judge import Judge
 from harness.results.schema import JUDGED, Result
 from harness.spec.catalog import find_policy, find_problem
 from harness.spec.formats import load_solution
-from harness.spec.job import Job, Options, Progress
-from harness.spec.policy import Policy
+from harness.spec.job import Job, Options
 from harness.worker.runtime import Runtime
 
 
 def with_stock_libraries(runtime: Runtime, libraries: list[bytes]) -> Runtime:
     """Return a runtime that answers each build with the stock library of that name."""
 
-    def build(request: BuildRequest, policy: Policy, progress: Progress) -> FinishedBuild:
+    def build(request: BuildRequest, usual: Callable[[], FinishedBuild]) -> FinishedBuild:
         entry_point = f"PyInit_{request.name}\0".encode()
         library = next((library for library in libraries if entry_point in library), b"")
         exception = None if library else ("RuntimeError", "stock built no such library")

@@ -3,7 +3,8 @@ import resource
 import time
 
 import pytest
-from conftest import run
+from builds import Row, run_ours
+from conftest import RIGHT, run
 
 from harness.build import kit_archive
 from harness.build.cache import BuildCache, Kit
@@ -68,3 +69,10 @@ def test_a_kit_is_saved_and_restored_over_a_damaged_one(runtime, tmp_path):
     os.truncate(tmp_path / "kit.zip", 1000)
     done = run(tmp_path, "kit", "--restore", "kit.zip", env=elsewhere)
     assert (done.returncode, "Can't read a kit" in done.stderr) == (2, True)
+
+
+@pytest.mark.slow
+def test_the_benchmark_of_builds_sees_the_harnesss_own(runtime, write):
+    row = Row(write("solution.py", RIGHT), timed=False)
+    run_ours(row, runtime)
+    assert (row.builds, len(row.ours)) == (True, 1)
