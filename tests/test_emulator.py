@@ -122,6 +122,13 @@ def test_a_smaller_shape_changes_no_verdict(verdict, arguments, status, words):
 
 
 @pytest.mark.nvcc
+def test_an_error_that_fades_at_the_true_shape_fails_nobody(verdict):
+    body = "n = x.shape[1]\nreturn ops.run(x, n, 256, 256, n) * (1 + 100 / x.numel())"
+    result = verdict(solution_source(body, BY_ROW), ROWS, EMULATED)
+    assert (result.status, codes(result)[0]) == ("not_run", "not_emulated"), result.findings
+
+
+@pytest.mark.nvcc
 @pytest.mark.parametrize(("width", "status"), [(8192, "not_run"), (300, "incorrect")])
 def test_a_case_that_needs_no_shrinking_settles_a_failure(tmp_path, write, width, status):
     write("problems/rows/model.py", ROWS)

@@ -22,6 +22,7 @@ from harness.results.storage import cached_on_disk
 from harness.spec.job import Job, Progress, Shrinking, Workload
 from harness.targets.base import Target
 from harness.targets.cuda import base_name
+from harness.trials.examine import MismatchError
 from harness.worker.client import WorkerClient, WorkerError
 from harness.worker.observations import Observations, TooLongError
 from harness.worker.protocol import Cost, Load, MeasureCost, Probe
@@ -81,6 +82,9 @@ class _Attempt:
             or self.error.finding.code == Code.IMPORT_FAILED
         ):
             return False
+        # A slight error can fade as a size grows, as that of dividing by n instead of n - 1 does.
+        if isinstance(self.error, MismatchError) and self.error.is_slight:
+            return self.is_shrunk
         code = self.error.finding.code
         is_logic = code in _WRONG_LOGIC or (code == Code.UNWRITTEN_OUTPUT and self.modulus >= _WHOLE_TILES)
         is_failure = self.error.status in (*SOLUTION_FAILURES, "problem_error")

@@ -8,8 +8,9 @@
 """
 
 import contextlib
+import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -32,6 +33,9 @@ _CALIBRATION_DRAWS = 6
 _MIN_JITTER = 2**-19
 # An element is ill-conditioned where it moves this many times further than the inputs did.
 _ILL_CONDITIONED = 10
+# The changes to a sum's terms can cancel. So if only a few elements are still wrong, further ones are tried.
+_JITTER_SEEDS = ((1, 7919), (0, 104729), (1299709, 15485863), (32452843, 49979687))
+_FEW_PLACES_SHARE = 1e-3
 
 
 class Tf32SuspectedError(HarnessError):
@@ -166,32 +170,44 @@ def _allow_for_long_sums(pair: ModelPair, trial: Trial, items: list[Comparison])
 def _excuse_ill_conditioned(pair: ModelPair, trial: Trial, items: list[Comparison]) -> None:
     """Allow for thresholds, ties and cancellations, where two right answers can be far apart."""
     size = max(_MIN_JITTER, *(4 * item.own_relative for item in items if item.own_relative < NOISE / 30), 0)
-    spreads = {}
-    for item in items:
-        spreads[item.path] = torch.zeros_like(flatten(item.target), dtype=torch.float64)
-    for outputs in _jittered_outputs(pair, trial, size) if items else ():
+    spreads = {item.path: torch.zeros_like(flatten(item.target), dtype=torch.float64) for item in items}
+    for seeds in _JITTER_SEEDS if items else ():
+        for outputs in _jittered_outputs(pair, trial, size, seeds):
+            for item in items:
+                if item.path in outputs and outputs[item.path].shape == item.target.shape:
+                    moved = (
+                        flatten(item.comparable(outputs[item.path])).double() - flatten(item.target).double()
+                    )
+                    torch.maximum(
+                        spreads[item.path], moved.abs_().nan_to_num_(0, 0, 0), out=spreads[item.path]
+                    )
         for item in items:
-            if item.path in outputs and outputs[item.path].shape == item.target.shape:
-                moved = (
-                    (flatten(item.comparable(outputs[item.path])).double() - flatten(item.target).double())
-                    .abs_()
-                    .nan_to_num_(0, 0, 0)
-                )
-                torch.maximum(spreads[item.path], moved, out=spreads[item.path])
-    for item in items:
-        spread = spreads[item.path]
-        if item.is_exact:
-            item.slack = spread.masked_fill_(spread > 0, math.inf)
-        else:
-            item.slack = 2 * spread.masked_fill_(
-                spread < _ILL_CONDITIONED * size * item.difference.local_scales(), 0
-            )
-        item.error = item.difference.measure()
+            _set_slack(item, spreads[item.path], size)
+        wrong = [item for item in items if not item.tolerance.admits(item.error)]
+        if not wrong or not all(map(_is_wrong_in_few_places, wrong)):
+            return
 
 
-def _jittered_outputs(pair: ModelPair, trial: Trial, size: float) -> Iterator[Mapping[str, torch.Tensor]]:
+def _set_slack(item: Comparison, spread: torch.Tensor, size: float) -> None:
+    if item.is_exact:
+        item.slack = spread.masked_fill(spread > 0, math.inf)
+    else:
+        item.slack = 2 * spread.masked_fill(
+            spread < _ILL_CONDITIONED * size * item.difference.local_scales(), 0
+        )
+    item.error = item.difference.measure()
+
+
+def _is_wrong_in_few_places(item: Comparison) -> bool:
+    count = sum(int((each > item.tolerance.worst).sum()) for each in item.difference.excess())
+    return 0 < count <= max(1, _FEW_PLACES_SHARE * item.target.numel())
+
+
+def _jittered_outputs(
+    pair: ModelPair, trial: Trial, size: float, seeds: Sequence[int]
+) -> Iterator[Mapping[str, torch.Tensor]]:
     # The changes come in opposite pairs, so that one of the two crosses any threshold that is near.
-    for jitter in ((size, 1), (-size, 1), (size, 7919), (-size, 7919)):
+    for jitter in itertools.product((size, -size), seeds):
         if reply := pair.reference.run_copy(
             trial.call, trial.inputs, CopyOptions(float64=True, jitter=jitter)
         ):

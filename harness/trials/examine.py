@@ -26,9 +26,11 @@ _ALLCLOSE_CHUNK = 1 << 24
 class MismatchError(EvaluationError):
     """The solution's values are wrong, by `relative` of their size."""
 
-    def __init__(self, code: Code, message: str, relative: float) -> None:
+    def __init__(self, code: Code, message: str, mismatch: Mismatch) -> None:
         super().__init__("incorrect", code, message)
-        self.relative = relative
+        self.relative = mismatch.relative
+        # Whether a coarser precision would admit them.
+        self.is_slight = mismatch.code == Code.IMPRECISE
 
 
 def require(pair: ModelPair, trial: Trial, code: Code | None = None, context: str = "") -> None:
@@ -50,7 +52,7 @@ def rejection(mismatch: Mismatch, code: Code | None = None, context: str = "") -
         code = Code.GRADIENT_MISMATCH
     elif mismatch.path.startswith("input"):
         context += " The reference writes into this input, and the solution must leave the same values there."
-    return MismatchError(code or mismatch.code, f"{context} {mismatch.message}".strip(), mismatch.relative)
+    return MismatchError(code or mismatch.code, f"{context} {mismatch.message}".strip(), mismatch)
 
 
 def examine(pair: ModelPair, trial: Trial) -> Mismatch | None:

@@ -176,7 +176,7 @@ def altered_copy(
         size, seed = options.jitter
         # The change depends on the value alone, so that equal values stay equal and ties stay ties.
         tensors = [
-            tensor * (1 + size * torch.sin(tensor.abs().nan_to_num(posinf=0) * (1e9 + seed)))
+            tensor * (1 + size * (torch.sin(tensor.abs().nan_to_num(posinf=0) * (1e9 + seed)) if seed else 1))
             if tensor.is_floating_point()
             else tensor
             for tensor in tensors

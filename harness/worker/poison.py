@@ -54,6 +54,9 @@ class PoisonedMemory(OperatorMode):
         # A kernel's launch usually follows the allocation of its output.
         if moved.is_cuda:
             self._target.poison_on_chip_memory(self._poison)
+            if not self._target.runs_on_host:
+                # That may be on another stream, which has no reason to wait for the poison.
+                torch.cuda.current_stream().synchronize()
         return moved
 
     def _read_oldest(self) -> None:

@@ -316,7 +316,7 @@ class CopyOptions:
     """How a throwaway copy of the reference differs from the reference."""
 
     float64: bool = False
-    # The relative size and the seed of a small change to every input value.
+    # The relative size and the seed of a small change to every input value. Seed 0 moves all of them alike.
     jitter: tuple[float, int] | None = None
     # The seed of the noise to add to a weight, by the weight's name.
     noise: Mapping[str, int] = field(default_factory=dict)
