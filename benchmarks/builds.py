@@ -63,8 +63,9 @@ def run_ours(row: Row, runtime: Runtime) -> None:
         row.ours.append(usual())
         return row.ours[-1]
 
+    # The status would also count what stops a file after its build, such as a class with another name.
     result = compile_solution(with_builder(runtime, build_and_keep), CompileJob(load_solution(row.path)))
-    row.builds = result.status == "compiled" if row.ours else None
+    row.builds = result.status == "compiled" or not result.build.diagnostics if row.ours else None
 
 
 def report(rows: list[Row], named: list[Row]) -> None:

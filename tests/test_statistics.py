@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.timing.statistics import sampling_error, speedup
+from harness.timing.statistics import device_speedup, sampling_error, speedup
 
 samples = st.lists(st.floats(0, 1e4), min_size=1, max_size=60)
 
@@ -34,3 +34,10 @@ def test_the_sampling_interval_covers_the_truth_under_skewed_noise():
 def test_a_small_gain_counts_only_where_the_host_cannot_explain_it():
     assert speedup([1.04] * 50, [1] * 50, host_share=0).verdict == "faster"
     assert speedup([1.04] * 50, [1] * 50, host_share=1).verdict == "tie"
+
+
+@pytest.mark.parametrize(
+    ("ms", "ratio", "verdict"), [(0.012, 1.016, "tie"), (0.012, 1.03, "faster"), (1, 1.016, "faster")]
+)
+def test_the_gpus_clock_allows_for_a_tenth_of_a_microsecond(ms, ratio, verdict):
+    assert device_speedup([ms * ratio] * 10, [ms] * 10).verdict == verdict

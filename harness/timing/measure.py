@@ -57,7 +57,7 @@ def _compare(baseline: SideTiming, solution: SideTiming) -> Rival:
 
 def _by_device(samples: Samples, name: str) -> DeviceTiming:
     baseline, solution = _side_timing(samples[name]), _side_timing(samples[SOLUTION])
-    speedup = statistics.speedup(baseline.samples_ms, solution.samples_ms, host_share=0)
+    speedup = statistics.device_speedup(baseline.samples_ms, solution.samples_ms)
     return DeviceTiming(speedup.ratio, speedup.interval, speedup.verdict, baseline, solution)
 
 

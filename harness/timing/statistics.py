@@ -15,6 +15,8 @@ _MIN_MS = 1e-4
 # Two identical processes can differ, however many samples are taken, by this share of a call plus this
 # share of its time on the host. docs/measurements.md has the figures.
 _DEVICE_NOISE, _HOST_NOISE = 0.01, 0.07
+# By the GPU's own clock they can differ by this much more, which shows in the shortest kernels.
+_DEVICE_CLOCK_NOISE_MS = 1e-4
 
 # A busy machine can delay a few calls in a row, so a suspicion must outlast this many further rounds.
 _ROUNDS_TO_CONFIRM = 30
@@ -66,9 +68,19 @@ def noise(host_share: float) -> float:
 
 def speedup(reference: Sequence[float], solution: Sequence[float], host_share: float = 1.0) -> Speedup:
     """Return the ratio of the medians. `host_share` is the part of a call that isn't spent in kernels."""
+    return _widened(reference, solution, noise(host_share))
+
+
+def device_speedup(reference: Sequence[float], solution: Sequence[float]) -> Speedup:
+    """Return the ratio of the medians of samples by the GPU's own clock."""
+    longer_ms = max(median(reference), median(solution))
+    return _widened(reference, solution, noise(0) + _DEVICE_CLOCK_NOISE_MS / longer_ms)
+
+
+def _widened(reference: Sequence[float], solution: Sequence[float], share: float) -> Speedup:
     ratio = median(reference) / median(solution)
     below, above = sampling_error(reference, solution)
-    margin = math.log1p(noise(host_share))
+    margin = math.log1p(share)
     return Speedup(ratio, (ratio * math.exp(-below - margin), ratio * math.exp(above + margin)))
 
 
