@@ -37,3 +37,8 @@ def test_stopping_early_leaves_the_interval_true(ratio, noise, host_share):
 def test_the_policys_bounds_hold_unless_the_solution_is_far_slower(ratio, noise, fewest, more):
     policy = TimingPolicy(min_rounds=fewest, max_rounds=fewest + more)
     assert fewest <= len(timed(1, ratio, noise, policy=policy)[0]) <= fewest + more
+
+
+def test_a_tie_that_more_rounds_would_settle_goes_on():
+    verdicts = [statistics.speedup(*timed(1.2, 1, 0.2, seed, host_share=1)).verdict for seed in range(40)]
+    assert verdicts.count("faster") >= 39

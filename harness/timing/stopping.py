@@ -41,8 +41,9 @@ def _is_narrow(
     policy: TimingPolicy, reference: Sequence[float], solution: Sequence[float], host_share: float
 ) -> bool:
     """More rounds add little where the interval will be widened anyway, or where it lies far from a tie."""
-    # The interval is widened at both ends.
-    for_host = 2 * (statistics.noise(host_share) / statistics.noise(0) - 1)
-    distance = abs(math.log(statistics.median(reference) / statistics.median(solution)))
-    widths = min(_MAX_WIDTHS, 1 + for_host + _WIDTHS_PER_LOG_SPEEDUP * distance)
+    speedup = statistics.speedup(reference, solution, host_share)
+    widths = statistics.noise(host_share) / statistics.noise(0)
+    # A tie gets no more, since further rounds might settle it.
+    if speedup.verdict != "tie":
+        widths = min(_MAX_WIDTHS, 2 * widths - 1 + _WIDTHS_PER_LOG_SPEEDUP * abs(math.log(speedup.ratio)))
     return sum(statistics.sampling_error(reference, solution)) <= widths * policy.target_width
