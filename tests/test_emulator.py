@@ -240,3 +240,15 @@ def get_init_inputs():
     cost = measure_cost(problem_from_text(source, ROOT / "recurrent.py"), {})
     assert cost.shapes == {"output": (100_000, 3000, 256)}
     assert cost.operations == pytest.approx(3e8 * gates * 256 * (64 + 256), rel=0.02)
+
+
+def test_a_size_that_must_be_a_multiple_of_another_stays_unequal_to_it():
+    sizes = {"batch": 128, "channels": 256, "groups": 32, "side": 64}
+
+    def cost(changes):
+        now = sizes | changes
+        return None if now["channels"] % now["groups"] else now["batch"] * now["channels"] * now["side"] ** 2
+
+    for budget in (1e3, 1e4, 5e4, 1e6):
+        (shrinker := Shrinker(sizes, cost)).shrink(budget, held={32})
+        assert len(set((sizes | shrinker.changes()).values())) == len(sizes)

@@ -111,7 +111,9 @@ class Shrinker:
         if steps and self.cost(steps[0]) == math.inf:
             # The reference may need one size to be a multiple of another.
             for other in sorted(set(others) - {number}):
-                yield {**self._now, **{each: self._now[each] // 2 for each in (number, other)}}
+                halved = {**self._now, **{each: self._now[each] // 2 for each in (number, other)}}
+                if len(set(halved.values())) == len(halved):
+                    yield halved
 
     def _candidates(self, number: int, modulus: int, excess: float) -> list[int]:
         now, taken = self._now[number], set(self._now.values())
