@@ -1,10 +1,11 @@
 """Verdicts on CUDA kernels without a GPU."""
 
+import contextlib
 import json
 import shutil
 
 import pytest
-from conftest import BRIEF_YAML, DOUBLING, ROOT, codes, run, solution_source
+from conftest import BRIEF, BRIEF_YAML, DOUBLING, ROOT, codes, run, solution_source
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,8 +13,11 @@ from harness import targets
 from harness.emulator.operands import literal_bits
 from harness.emulator.ptx import Module
 from harness.emulator.translate import translate
+from harness.pipeline.judge import Judge
 from harness.pipeline.shrinking import Shrinker, literal_sizes, named_sizes
-from harness.spec.job import Options
+from harness.results.schema import EvaluationError, Result
+from harness.spec.formats import load_problem, load_solution
+from harness.spec.job import Job, Options, no_progress
 from harness.spec.problem import problem_from_text
 from harness.spec.solution import solution_from_text
 from harness.worker.footprint import measure_cost
@@ -252,3 +256,22 @@ def test_a_size_that_must_be_a_multiple_of_another_stays_unequal_to_it():
     for budget in (1e3, 1e4, 5e4, 1e6):
         (shrinker := Shrinker(sizes, cost)).shrink(budget, held={32})
         assert len(set((sizes | shrinker.changes()).values())) == len(sizes)
+
+
+@pytest.mark.nvcc
+@pytest.mark.xdist_group("hazards")
+def test_the_emulator_stands_in_for_the_sanitizer(runtime, write, tmp_path):
+    shutil.copy(SOURCES / "hazards.cu", tmp_path)
+
+    def sanitized(arguments):
+        source = solution_source(f"return ops.twice(x, *{arguments})", HAZARDS)
+        problem, solution = load_problem(write("p.py", DOUBLING)), load_solution(write("s.py", source))
+        result = Result(seed=1)
+        with contextlib.closing(Judge(runtime)) as judge:
+            judge._sanitize_by_emulation(Job(problem, solution, BRIEF, Options("cuda")), result, no_progress)
+        return codes(result)
+
+    assert sanitized((0, 0)) == ["sanitized"]
+    with pytest.raises(EvaluationError) as raised:
+        sanitized((1, 4))
+    assert raised.value.finding.code == "bad_access"
