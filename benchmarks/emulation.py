@@ -58,26 +58,26 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
-    chosen: dict[Path, tuple[Path, Result]] = {}
+    chosen: list[tuple[Path, Path]] = []
     with Evaluator(device="emulated") as emulator:
         for problem, path in drawn(arguments.source, arguments.seed):
             if not (file := kept_result(arguments.out, "emulated", path)).exists():
                 write_result(emulator.evaluate(problem, path, timed=False), file)
-            if (result := read_result(file)).status != "compile_error":
-                chosen[path] = problem, result
+            if read_result(file).status != "compile_error":
+                chosen.append((problem, path))
             if len(chosen) == arguments.count:
                 break
     if targets.gpus():
-        judge_on_gpu([(problem, path) for path, (problem, _) in chosen.items()], arguments.out)
+        judge_on_gpu(chosen, arguments.out)
     results = [
         {
             name: read_result(file)
             for name in DEVICES
             if (file := kept_result(arguments.out, name, path)).exists()
         }
-        for path in chosen
+        for _, path in chosen
     ]
-    for path, found in zip(chosen, results, strict=True):
+    for (_, path), found in zip(chosen, results, strict=True):
         for name, result in found.items():
             print(f"{path} {name} {result.stages['total']:.1f} s: {result.status} {first_cause(result)}")
     judged = [each for each in results if each["emulated"].status in JUDGED]

@@ -50,7 +50,9 @@ def _side_timing(samples: Sequence[Sample]) -> SideTiming:
 
 
 def _compare(baseline: SideTiming, solution: SideTiming) -> Rival:
-    host_share = max(0, *(1 - (side.device_ms or 0) / side.median_ms for side in (baseline, solution)))
+    host_share = statistics.largest_host_share(
+        (side.median_ms, side.device_ms or 0) for side in (baseline, solution)
+    )
     speedup = statistics.speedup(baseline.samples_ms, solution.samples_ms, host_share)
     return Rival(speedup.ratio, speedup.interval, speedup.verdict, baseline)
 

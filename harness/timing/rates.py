@@ -98,10 +98,8 @@ def _peak_bandwidth_gb_s(target: Target, reached_gb_s: float) -> float:
         source, destination = torch.ones(2, target.ceilings.copy_bytes // 4, device=target.torch_device)
         return 2.0 * int(source.nbytes) / _best_seconds(lambda: destination.copy_(source), target) / 1e9
 
-    key, least = (
-        ("bandwidth", repr(target), torch.__version__),
-        reached_gb_s / target.ceilings.bandwidth_headroom,
-    )
+    key = "bandwidth", repr(target), torch.__version__
+    least = reached_gb_s / target.ceilings.bandwidth_headroom
     return cached_on_disk(key, float, measure_copy, is_usable=lambda stored: stored >= least)
 
 

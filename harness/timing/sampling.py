@@ -226,7 +226,7 @@ def _host_share(calls: Samples, on_device: Samples) -> float:
         [statistics.median([each.ms for each in samples[name]]) for name in (REFERENCE, SOLUTION)]
         for samples in (calls, on_device)
     )
-    return max(0, *(1 - device_ms / ms for ms, device_ms in zip(whole, hidden, strict=True)))
+    return statistics.largest_host_share(zip(whole, hidden, strict=True))
 
 
 def _sample_of(result: CallResult) -> Sample:

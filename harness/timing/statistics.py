@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from harness.results.codes import Code
@@ -59,6 +59,11 @@ def sampling_error(reference: Sequence[float], solution: Sequence[float]) -> tup
         _spread(solution),
     )
     return math.hypot(reference_below, solution_above), math.hypot(reference_above, solution_below)
+
+
+def largest_host_share(sides: Iterable[tuple[float, float]]) -> float:
+    """Each side is given as the time of its whole call, and its time on the device."""
+    return max(0, *(1 - device_ms / whole_ms for whole_ms, device_ms in sides))
 
 
 def noise(host_share: float) -> float:

@@ -174,18 +174,18 @@ def _excuse_ill_conditioned(pair: ModelPair, trial: Trial, items: list[Compariso
     for seeds in _JITTER_SEEDS if items else ():
         for outputs in _jittered_outputs(pair, trial, size, seeds):
             for item in items:
-                if item.path in outputs and outputs[item.path].shape == item.target.shape:
-                    moved = (
-                        flatten(item.comparable(outputs[item.path])).double() - flatten(item.target).double()
-                    )
-                    torch.maximum(
-                        spreads[item.path], moved.abs_().nan_to_num_(0, 0, 0), out=spreads[item.path]
-                    )
+                _widen_spread(item, spreads[item.path], outputs.get(item.path))
         for item in items:
             _set_slack(item, spreads[item.path], size)
         wrong = [item for item in items if not item.tolerance.admits(item.error)]
         if not wrong or not all(map(_is_wrong_in_few_places, wrong)):
             return
+
+
+def _widen_spread(item: Comparison, spread: torch.Tensor, jittered: torch.Tensor | None) -> None:
+    if jittered is not None and jittered.shape == item.target.shape:
+        moved = flatten(item.comparable(jittered)).double() - flatten(item.target).double()
+        torch.maximum(spread, moved.abs_().nan_to_num_(0, 0, 0), out=spread)
 
 
 def _set_slack(item: Comparison, spread: torch.Tensor, size: float) -> None:
