@@ -13,6 +13,8 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
@@ -20,8 +22,11 @@ from stock import use_empty_cache
 from throughput import cause
 
 from harness import Evaluator
+from harness.results.schema import Result
+from harness.results.storage import save_result
 from harness.spec.formats import load_problem
 from harness.spec.problem import Problem
+from harness.worker.runtime import Runtime
 
 # Whether the solution passed, and the end of the evaluator's output.
 Outcome = tuple[bool, str]
@@ -97,9 +102,25 @@ def gpucodeforces(problem: Path, solution: Path, folder: Path) -> Outcome:
 
 def sol_execbench(problem: Path, solution: Path, folder: Path) -> Outcome:
     program = "from sol_execbench.cli import cli; cli()"
-    _, output = run(folder, "-c", program, str(problem), "--solution", str(solution), "-o", "traces")
-    lines = (folder / "traces").read_text().splitlines() if (folder / "traces").exists() else []
-    return {json.loads(line)["evaluation"]["status"] for line in lines} == {"PASSED"}, output
+    flags = "--solution", str(solution), "--compile-timeout", str(_SECONDS), "-o", "traces.jsonl"
+    return traces_pass(folder, run(folder, "-c", program, str(problem), *flags)[1])
+
+
+def flashinfer(problem: Path, solution: Path, folder: Path) -> Outcome:
+    dataset = next(each.parent for each in problem.parents if each.name == "definitions")
+    for name in ("definitions", "workloads"):
+        shutil.copytree(dataset / name, folder / name)
+    (folder / "solutions").mkdir()
+    shutil.copy(solution, folder / "solutions")
+    program = "from flashinfer_bench.cli.main import cli; cli()"
+    _, output = run(folder, "-c", program, "run", "--local", ".", FIB_CACHE_PATH=str(folder / "cache"))
+    return traces_pass(folder / "traces", output)
+
+
+def traces_pass(folder: Path, output: str) -> Outcome:
+    lines = [line for path in folder.rglob("*.jsonl") for line in path.read_text().splitlines()]
+    statuses = Counter(json.loads(line)["evaluation"]["status"] for line in lines)
+    return statuses.keys() == {"PASSED"}, f"{output}\n{dict(statuses)}"
 
 
 EVALUATORS: dict[str, Callable[[Path, Path, Path], Outcome]] = {
@@ -107,32 +128,59 @@ EVALUATORS: dict[str, Callable[[Path, Path, Path], Outcome]] = {
     "kernelbench-com": kernelbench_com,
     "gpucodeforces": gpucodeforces,
     "solexecbench": sol_execbench,
+    "flashinfer": flashinfer,
 }
+
+
+@dataclass(frozen=True)
+class Pair:
+    path: Path
+    solution: Path
+
+    def at_home(self) -> tuple[bool, str, float]:
+        """Return the outcome by the set's own evaluator, and its seconds."""
+        evaluate = EVALUATORS[policy_of(load_problem(self.path))]
+        with tempfile.TemporaryDirectory() as scratch:
+            started = time.monotonic()
+            return *evaluate(self.path, self.solution, Path(scratch)), time.monotonic() - started
+
+    def judged(self, evaluator: Evaluator, timed: bool) -> tuple[Result, float]:
+        started, problem = time.monotonic(), load_problem(self.path)
+        result = evaluator.evaluate(problem, self.solution, policy=policy_of(problem), timed=timed)
+        return result, time.monotonic() - started
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "pairs", type=Path, help="a file with a problem's folder, a tab and a solution on each line"
-    )
+    add = parser.add_argument
+    add("pairs", type=Path, help="a file with a problem, a tab and a solution on each line")
+    add("--jobs", type=int, default=1, help="how many of the sets' evaluators run at once")
+    add("--speed", action="store_true", help="judge one at a time, and compare the seconds")
+    add("--untimed", action="store_true", help="let the harness only check")
+    add("--out", type=Path, help="a folder for the harness's results")
+    arguments = parser.parse_args()
+    lines = arguments.pairs.read_text().splitlines()
+    pairs = [Pair(*(Path(each).absolute() for each in line.split("\t"))) for line in lines]
     counts: Counter[str] = Counter()
-    lines = parser.parse_args().pairs.read_text().splitlines()
-    with tempfile.TemporaryDirectory() as empty:
+    with Runtime() as runtime:
+        runtime.builds.kit(print)
+    with tempfile.TemporaryDirectory() as empty, ThreadPoolExecutor(arguments.jobs) as homes:
         use_empty_cache(Path(empty))
-        with Evaluator() as evaluator:
-            for folder, solution in (map(Path, map(os.path.abspath, line.split("\t"))) for line in lines):
-                policy = policy_of(problem := load_problem(folder))
-                started = time.monotonic()
-                with tempfile.TemporaryDirectory() as scratch:
-                    passed, output = EVALUATORS[policy](folder, solution, Path(scratch))
-                between = time.monotonic()
-                result = evaluator.evaluate(problem, solution, policy=policy)
-                theirs, ours = between - started, time.monotonic() - between
+        theirs = homes.map(Pair.at_home, pairs)
+        at_once = 1 if arguments.speed else arguments.jobs
+        with Evaluator(concurrent=at_once > 1) as evaluator, ThreadPoolExecutor(at_once) as judges:
+            ours = judges.map(lambda pair: pair.judged(evaluator, not arguments.untimed), pairs)
+            for pair, (passed, output, their_seconds), (result, seconds) in zip(
+                pairs, theirs, ours, strict=True
+            ):
                 agrees = passed == (result.status == "pass")
-                counts[f"both {'pass' if passed else 'fail'}" if agrees else "differ"] += 1
-                print(f"{solution}: {theirs:.0f} s against {ours:.1f} s; {cause(result)}", flush=True)
+                counts[outcome := f"both {'pass' if passed else 'fail'}" if agrees else "differ"] += 1
+                speed = f"{their_seconds:.0f} s against {seconds:.1f} s; " * arguments.speed
+                print(f"{outcome}: {pair.solution}: {speed}{cause(result)}", flush=True)
                 if not passed:
-                    print(f"  Its own evaluator fails it: {output[-300:]!r}", flush=True)
+                    print(f"  Its own evaluator says: {output[-600:]!r}", flush=True)
+                if arguments.out:
+                    save_result(result, arguments.out)
     print(dict(counts))
 
 

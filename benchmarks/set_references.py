@@ -43,6 +43,26 @@ def solution_of(problem: Problem, has_fault: bool) -> str:
     return f"{json.loads(problem.path.read_bytes())['reference']}\n{wrapper}\nrun = _wrapped(run)"
 
 
+def draw(checkout: Path, count: int, seed: int) -> list[Problem]:
+    usable = [
+        each for each in map(load_problem, find_problems(checkout).values()) if not each.obstacle("9.0")
+    ]
+    return random.Random(seed).sample(usable, min(count, len(usable)))
+
+
+def judge_both(evaluator: Evaluator, problem: Problem, policy: str | None) -> str:
+    right, wrong = (
+        evaluator.evaluate(
+            problem, solution_of(problem, has_fault), policy=policy or policy_of(problem), timed=False
+        )
+        for has_fault in (False, True)
+    )
+    outcome = f"{right.status}, and {wrong.status} with the fault"
+    causes = f": {cause(right)} / {cause(wrong)}" * ((right.status, wrong.status) != ("pass", "incorrect"))
+    print(f"  {problem.path.parent}, {right.stages.get('total', 0):.0f} s: {outcome}{causes}", flush=True)
+    return outcome
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkouts", nargs="+", type=Path)
@@ -53,20 +73,8 @@ def main() -> None:
     arguments = parser.parse_args()
     with Evaluator(device=arguments.device) as evaluator:
         for checkout in arguments.checkouts:
-            loaded = map(load_problem, find_problems(checkout).values())
-            usable = [each for each in loaded if not each.obstacle("9.0")]
-            drawn = random.Random(arguments.seed).sample(usable, min(arguments.count, len(usable)))
-            counts: Counter[str] = Counter()
-            for policy in {policy_of(each) for each in drawn}:
-                chosen = [each for each in drawn if policy_of(each) == policy]
-                pairs = [
-                    (each, solution_of(each, has_fault)) for each in chosen for has_fault in (False, True)
-                ]
-                results = evaluator.evaluate_many(pairs, policy=arguments.policy or policy, timed=False)
-                for problem, right, wrong in zip(chosen, results[::2], results[1::2], strict=True):
-                    counts[f"{right.status}, and {wrong.status} with the fault"] += 1
-                    if (right.status, wrong.status) != ("pass", "incorrect"):
-                        print(f"  {problem.path.parent}: {cause(right)} / {cause(wrong)}", flush=True)
+            problems = draw(checkout, arguments.count, arguments.seed)
+            counts = Counter(judge_both(evaluator, each, arguments.policy) for each in problems)
             print(f"{checkout}: {dict(counts)}", flush=True)
 
 

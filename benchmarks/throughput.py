@@ -26,7 +26,7 @@ from themselves import meta_inputs
 from harness import Evaluator
 from harness.build.toolchain import Toolchain
 from harness.results.schema import JUDGED, Result
-from harness.results.storage import read_result
+from harness.results.storage import read_result, write_result
 from harness.scheduling.local_pool import divide_cores
 from harness.spec import catalog
 from harness.spec.solution import solution_from_text
@@ -120,12 +120,17 @@ def report_costs(pairs: list[Pair], results: list[Result]) -> None:
         print(f"  {own[number]:.0f} s: {pairs[number].solution}, {result.status}{call}", flush=True)
 
 
-def compare_with_alone(pairs: list[Pair], in_batch: list[Result], policy: str) -> None:
-    """Judge each solution with nothing else running, and list those that get another status or speedup."""
+def compare_with_alone(pairs: list[Pair], in_batch: list[Result], out: Path) -> None:
+    """Judge each solution with nothing else running, and list those that get another status or speedup.
+
+    This is always under `train`, which differs from `strict` only in giving up on a hang sooner.
+    """
     differing = 0
-    with Evaluator(policy) as evaluator:
-        for pair, batched in zip(pairs, in_batch, strict=True):
+    out.mkdir()
+    with Evaluator("train") as evaluator:
+        for number, (pair, batched) in enumerate(zip(pairs, in_batch, strict=True), 1):
             alone = evaluator.evaluate(pair.problem, solution_from_text(pair.solution.read_text()))
+            write_result(alone, out / f"line{number}.json")
             intervals = [each.timing.interval for each in (batched, alone) if each.timing]
             overlap = all(low <= high for low, _ in intervals for _, high in intervals)
             if alone.status != batched.status or not overlap:
@@ -219,7 +224,7 @@ def main() -> None:
     ours, strict = report_rate(policy, timed), [result for result, _ in timed]
     report_costs(pairs, strict)
     if arguments.alone:
-        compare_with_alone(pairs, strict, policy)
+        compare_with_alone(pairs, strict, arguments.out / "alone")
     if not compared:
         return
     if compared != pairs:

@@ -10,10 +10,10 @@ from harness.spec.policy import TimingPolicy
 from harness.timing import statistics, stopping
 
 
-def timed(reference_ms, solution_ms, noise, seed=0, policy=None, host_share=0):
+def timed(reference_ms, solution_ms, noise, seed=0, policy=None, host_share=0, **rule):
     """Draw samples until the rule stops, with a budget that never runs out."""
     draw, sides = random.Random(seed), ([], [])
-    while not (sides[0] and stopping.has_enough(policy or TimingPolicy(), *sides, False, host_share)):
+    while not (sides[0] and stopping.has_enough(policy or TimingPolicy(), *sides, False, host_share, **rule)):
         for side, ms in zip(sides, (reference_ms, solution_ms), strict=True):
             side.append(ms * draw.lognormvariate(0, noise))
     return sides
@@ -42,3 +42,12 @@ def test_the_policys_bounds_hold_unless_the_solution_is_far_slower(ratio, noise,
 def test_a_tie_that_more_rounds_would_settle_goes_on():
     verdicts = [statistics.speedup(*timed(1.2, 1, 0.2, seed, host_share=1)).verdict for seed in range(40)]
     assert verdicts.count("faster") >= 39
+
+
+def test_only_a_tie_gets_more_rounds_by_the_devices_clock():
+    def ratio(seed):
+        reference, solution = timed(0.01, 0.01, 0.012, seed, earliest=stopping.BY_DEVICE)
+        return statistics.median(reference) / statistics.median(solution)
+
+    assert max(abs(ratio(seed) - 1) for seed in range(200)) < 0.012
+    assert len(timed(0.02, 0.01, 0.012, earliest=stopping.BY_DEVICE)[0]) == stopping.BY_DEVICE.rounds

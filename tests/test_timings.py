@@ -160,6 +160,14 @@ def test_a_kernel_behind_slow_python_keeps_its_time_on_the_gpu(verdict):
     assert result.timing.device.solution.median_ms < result.timing.solution.median_ms / 10
 
 
+@pytest.mark.gpu
+def test_the_gpus_clock_is_checked_against_the_profiler(verdict):
+    spinning = solution_source("torch.cuda._sleep(10_000)\nreturn x")
+    problem = DOUBLING.replace("return x * 2", "return x")
+    timing = verdict(spinning, problem, options=Options("cuda"), timing=TIMING).timing
+    assert timing.device.solution.median_ms == pytest.approx(timing.solution.device_ms, abs=7e-4)
+
+
 @pytest.mark.parametrize(
     ("spread", "cores", "words"), [(1.01, 99, None), (3, 99, "cores busy"), (3, 0, "only 6 rounds")]
 )

@@ -199,6 +199,10 @@ class Target(ABC):
     @abstractmethod
     def stopwatch(self) -> Stopwatch: ...
 
+    def measure_clock_overhead_ms(self, stopwatch: Stopwatch) -> float:
+        """Return how much longer work that is already queued takes by the stopwatch than in a trace."""
+        return 0
+
     @abstractmethod
     def start_profiler(self) -> None:
         """Do the slow part of the first `trace` ahead of it."""

@@ -7,6 +7,7 @@ import ctypes
 import dataclasses
 import functools
 import re
+import statistics
 import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -42,6 +43,8 @@ _THROTTLE_CAUSES = {
 }
 # A kernel's time hardly varies, so a few traced calls are enough, and one if they are long.
 _TRACED_CALLS, _LONG_CALL_MS = 3, 100
+# The clock's overhead is measured on this many short kernels, each queued behind a longer one.
+_PROBES, _PROBE_MS, _PROBE_HEAD_START_MS = 31, 0.002, 0.2
 
 
 class CudaTarget(Target):
@@ -243,6 +246,22 @@ class CudaTarget(Target):
 
     def stopwatch(self) -> Stopwatch:
         return CudaStopwatch(self.cache_bytes)
+
+    def measure_clock_overhead_ms(self, stopwatch: Stopwatch) -> float:
+        kernel = functools.partial(stopwatch.keep_busy, _PROBE_MS)
+
+        def median_ms(work: Callable[[], None]) -> float:
+            times = []
+            for _ in range(_PROBES):
+                stopwatch.flush()
+                stopwatch.keep_busy(_PROBE_HEAD_START_MS)
+                times.append(stopwatch.run(work)[1])
+            return statistics.median(times)
+
+        # The profiler comes last, because it changes how kernels are launched.
+        idle_ms, busy_ms = median_ms(lambda: None), median_ms(kernel)
+        traced_ms = self.trace(kernel, stopwatch, ()).device_ms
+        return idle_ms if traced_ms is None else max(idle_ms, busy_ms - traced_ms)
 
     def start_profiler(self) -> None:
         _launches_of(lambda: None)

@@ -18,7 +18,7 @@ from harness.worker.protocol import StartProfiler, TraceCall
 _MOSTLY_HOST = 0.5
 # The GPU's clock has missed work if it shows less than this share of the busiest stream's kernels.
 _SEEN_SHARE = 0.9
-_CLOCKS_DIFFER_MS = 0.001
+_CLOCKS_DIFFER_MS = 0.002
 
 
 def measure(pair: ModelPair, sampler: Sampler) -> None:

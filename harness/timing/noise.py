@@ -41,7 +41,7 @@ def cause(timing: Timing, other_cores: float) -> str | None:
         return None
     if other_cores > _BUSY_SHARE * (os.cpu_count() or 1):
         return f"other processes kept {other_cores:.1f} of the host's cores busy"
-    if len(samples[0]) < stopping.EARLIEST_STOP:
+    if len(samples[0]) < stopping.BY_CALL.rounds:
         return f"the calls' times vary, and only {len(samples[0])} rounds fitted in the time budget"
     return "the calls' own times vary that much"
 

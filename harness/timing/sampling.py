@@ -9,9 +9,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import psutil
+import torch
 
 from harness.compare.metrics import Difference, floor_for
 from harness.results.codes import Code
+from harness.results.storage import cached_on_disk
 from harness.spec.policy import TimingPolicy
 from harness.timing import statistics, stopping
 from harness.timing.baselines import Baseline
@@ -20,7 +22,7 @@ from harness.timing.statistics import Sample
 from harness.trials.examine import require, require_clean_call
 from harness.trials.pair import Instance, ModelPair, Trial
 from harness.worker.model_client import CallResult, ModelClient
-from harness.worker.protocol import Checkpoint, Repeat
+from harness.worker.protocol import Checkpoint, MeasureClockOverhead, Repeat
 from harness.worker.tensors import Inputs
 
 _WARMUP_ROUNDS = 3
@@ -42,7 +44,6 @@ _DEVICE_BUDGET_SHARE, _MIN_DEVICE_ROUNDS, _MAX_DEVICE_ROUNDS = 0.25, 3, 30
 _MAX_HEAD_START_MS = 20.0
 # A virtual machine's core often stalls for this long in the middle of a call.
 _HOST_DELAY_MS = 0.5
-_EMPTY_CALLS = 4
 # No kernel is this short. It keeps the ratio finite for a call that launches none.
 _MIN_DEVICE_MS = 5e-4
 
@@ -103,22 +104,15 @@ class Sampler:
             # All sides get the same head start, which the judge's clock then sees in each alike.
             head_start_ms = min(max(each.ms for each in latest) + _HOST_DELAY_MS, _MAX_HEAD_START_MS)
             on_device = self._take_rounds(policy if policy.clock == "device" else brief, head_start_ms)
-            return self._take_rounds(policy, on_device=on_device), self._without_event_cost(on_device)
+            calls = self._take_rounds(policy, on_device=on_device)
+            return calls, self._without_overhead(on_device)
 
-    def _without_event_cost(self, samples: Samples) -> Samples:
-        """Subtract what the clock shows for no work at all, as measured where no solution can affect it."""
-        session = self._pair.reference
-        if session.event_cost_ms is None:
-            call = self._pair.new_call(
-                self.instance, timed=True, head_start_ms=_HOST_DELAY_MS, skips_forward=True, backward=False
-            )
-            inputs = self._draw()
-            session.event_cost_ms = min(
-                self._reference.run(call, inputs).report.ms for _ in range(_EMPTY_CALLS)
-            )
-        cost = session.event_cost_ms
+    def _without_overhead(self, samples: Samples) -> Samples:
+        """Subtract what the device's clock adds to any work, as measured where no solution can affect it."""
+        key = "clock overhead", repr(self._pair.target), torch.__version__
+        overhead = cached_on_disk(key, float, lambda: self._reference.worker.ask(MeasureClockOverhead()))
         return {
-            name: [dataclasses.replace(each, ms=max(each.ms - cost, _MIN_DEVICE_MS)) for each in side]
+            name: [dataclasses.replace(each, ms=max(each.ms - overhead, _MIN_DEVICE_MS)) for each in side]
             for name, side in samples.items()
         }
 
@@ -126,9 +120,9 @@ class Sampler:
         self, policy: TimingPolicy, head_start_ms: float = 0, on_device: Samples | None = None
     ) -> Samples:
         """`on_device` are the samples by the device's clock, which show how much of a call is the host's."""
-        earliest = stopping.EARLIEST_DEVICE_STOP if head_start_ms else stopping.EARLIEST_STOP
+        earliest = stopping.BY_DEVICE if head_start_ms else stopping.BY_CALL
         is_quick = self.instance.output_bytes <= _MAX_QUICKLY_COMPARED_BYTES
-        compared_rounds = earliest if is_quick else stopping.FEWEST_ROUNDS
+        compared_rounds = earliest.rounds if is_quick else stopping.FEWEST_ROUNDS
         samples: Samples = {side.name: [] for side in self._sides}
         reference, solution, empty = samples[REFERENCE], samples[SOLUTION], list[Sample]()
         deadline, done = time.monotonic() + policy.budget_seconds, False

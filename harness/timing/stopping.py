@@ -2,12 +2,22 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from harness.spec.policy import TimingPolicy
 from harness.timing import statistics
 
-# The interval of fewer rounds than this can be narrow by chance. The GPU's own clock varies far less.
-EARLIEST_STOP, EARLIEST_DEVICE_STOP = 20, 10
+
+class Earliest(NamedTuple):
+    """How many rounds come before a narrow interval is believed, and before one that contains 1 is."""
+
+    rounds: int
+    for_tie: int
+
+
+# The interval of fewer rounds can be narrow by chance. The GPU's own clock varies far less, but it takes
+# 30 rounds to put a short kernel's ratio within 2%.
+BY_CALL, BY_DEVICE = Earliest(20, 20), Earliest(10, 30)
 # The least and the greatest of this many samples enclose the true median 97 times in 100.
 FEWEST_ROUNDS = 6
 _ROUNDS_BETWEEN_TESTS = 5
@@ -26,15 +36,21 @@ def has_enough(
     solution: Sequence[float],
     is_budget_spent: bool,
     host_share: float = 0,
-    earliest: int = EARLIEST_STOP,
+    earliest: Earliest = BY_CALL,
 ) -> bool:
     count = len(reference)
     if count >= policy.max_rounds or (count >= policy.min_rounds and is_budget_spent):
         return True
     if count >= max(FEWEST_ROUNDS, policy.min_rounds // 2) and is_far_slower(reference, solution):
         return is_budget_spent or _is_narrow(policy, reference, solution, host_share)
-    is_tested = count >= max(policy.min_rounds, earliest) and count % _ROUNDS_BETWEEN_TESTS == 0
-    return is_tested and _is_narrow(policy, reference, solution, host_share)
+    is_tested = count >= max(policy.min_rounds, earliest.rounds) and count % _ROUNDS_BETWEEN_TESTS == 0
+    return (
+        is_tested
+        and _is_narrow(policy, reference, solution, host_share)
+        and (
+            count >= earliest.for_tie or statistics.speedup(reference, solution, host_share).verdict != "tie"
+        )
+    )
 
 
 def _is_narrow(

@@ -68,8 +68,6 @@ class ReferenceSession:
         self.problem, self.workload, self.policy, self.target = problem, workload, policy, target
         self.training = policy.timing.mode == "train"
         self.trace: Trace | None = None
-        # What the device's own clock shows for a call that does nothing.
-        self.event_cost_ms: float | None = None
         # Whether the reference has been called without a fault.
         self.has_run = False
         self.work = protocol.Work()

@@ -452,6 +452,11 @@ class Probe(Request[dict[str, tuple[int, ...]]]):
 
 
 @dataclass(frozen=True)
+class MeasureClockOverhead(Request[float]):
+    pass
+
+
+@dataclass(frozen=True)
 class StartProfiler(Request[None]):
     pausable = True
 

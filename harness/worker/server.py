@@ -441,6 +441,10 @@ class Worker:
             self._jit_archive.unpack(request.archive)
 
     @handle.register
+    def measure_clock_overhead(self, request: protocol.MeasureClockOverhead) -> float:
+        return self._target.measure_clock_overhead_ms(self._stopwatch)
+
+    @handle.register
     def start_profiler(self, request: protocol.StartProfiler) -> None:
         self._target.start_profiler()
 

@@ -74,7 +74,25 @@ struct Layer {
   float momentum, eps;
 };
 
-// One warp for each channel. Without sums it uses the running statistics.
+// One thread calls it for each channel. It updates the running statistics, or uses them if `all` is empty.
+__device__ inline Norm norm_of(const Sums& all, const Layer& layer, int channel) {
+  const double offset = layer.offset ? layer.offset[channel] : 0,
+               scale = layer.scale ? layer.scale[channel] : 1;
+  double centre = -offset, mean = layer.running_mean[channel], variance = layer.running_var[channel];
+  if (all.count > 0) {
+    centre = all.values / all.count;
+    const double deviations = scale * scale * (all.squares - all.values * centre);
+    layer.running_mean[channel] = mean + layer.momentum * (scale * (centre + offset) - mean);
+    layer.running_var[channel] = variance + layer.momentum * (deviations / (all.count - 1) - variance);
+    if (channel == 0) ++*layer.batches;
+    mean = 0;
+    variance = deviations / all.count;
+  }
+  const double gain = layer.weight[channel] * rsqrt(variance + layer.eps);
+  return {float(centre), float(gain * scale), float(layer.bias[channel] - mean * gain)};
+}
+
+// One warp for each channel.
 __global__ void find_norms(const Sums* __restrict__ sums, int parts, int channels, Layer layer, Norm* norms) {
   const int channel = (blockIdx.x * blockDim.x + threadIdx.x) / kWarp;
   if (channel >= channels) return;
@@ -85,22 +103,7 @@ __global__ void find_norms(const Sums* __restrict__ sums, int parts, int channel
     all = {all.count + one.count, all.values + one.values, all.squares + one.squares};
   }
   all = {warp_sum(all.count), warp_sum(all.values), warp_sum(all.squares)};
-  if (threadIdx.x % kWarp != 0) return;
-
-  const double offset = layer.offset ? layer.offset[channel] : 0,
-               scale = layer.scale ? layer.scale[channel] : 1;
-  double centre = -offset, mean = layer.running_mean[channel], variance = layer.running_var[channel];
-  if (parts > 0) {
-    centre = all.values / all.count;
-    const double deviations = scale * scale * (all.squares - all.values * centre);
-    layer.running_mean[channel] = mean + layer.momentum * (scale * (centre + offset) - mean);
-    layer.running_var[channel] = variance + layer.momentum * (deviations / (all.count - 1) - variance);
-    if (channel == 0) ++*layer.batches;
-    mean = 0;
-    variance = deviations / all.count;
-  }
-  const double gain = layer.weight[channel] * rsqrt(variance + layer.eps);
-  norms[channel] = {float(centre), float(gain * scale), float(layer.bias[channel] - mean * gain)};
+  if (threadIdx.x % kWarp == 0) norms[channel] = norm_of(all, layer, channel);
 }
 
 inline torch::Tensor empty_sums(const torch::Tensor& like, int64_t rows, int64_t channels, int64_t parts) {
@@ -126,31 +129,35 @@ inline torch::Tensor column_sums(const torch::Tensor& x) {
   return sums;
 }
 
+// A batch norm's weight, bias, running mean, running variance and count of batches.
+using State = std::vector<torch::Tensor>;
+
+inline float* channel_floats(const torch::Tensor& tensor, const torch::Tensor& like, int64_t channels) {
+  check_floats(tensor, like, "each of the layer's tensors");
+  TORCH_CHECK(tensor.numel() == channels, "the layer must have ", channels, " channels");
+  return tensor.data_ptr<float>();
+}
+
+inline Layer describe_layer(const State& state, float momentum, float eps, const torch::Tensor& like,
+                            int64_t channels) {
+  const auto floats = [&](int which) { return channel_floats(state.at(which), like, channels); };
+  check_tensor(state.at(4), torch::kLong, like, "the count of batches");
+  return {nullptr,  nullptr, floats(0), floats(1), floats(2), floats(3), state[4].data_ptr<int64_t>(),
+          momentum, eps};
+}
+
 // Given sums, as in training, it also updates the running statistics and the count of batches.
 inline torch::Tensor channel_norms(const std::optional<torch::Tensor>& sums,
                                    const std::optional<torch::Tensor>& offset,
-                                   const std::optional<torch::Tensor>& scale, const torch::Tensor& weight,
-                                   const torch::Tensor& bias, const torch::Tensor& running_mean,
-                                   const torch::Tensor& running_var, const torch::Tensor& batches,
+                                   const std::optional<torch::Tensor>& scale, const State& state,
                                    float momentum, float eps) {
+  const torch::Tensor& weight = state.at(0);
   const int64_t channels = weight.numel();
-  const auto floats = [&](const torch::Tensor& tensor) {
-    check_floats(tensor, weight, "each of the layer's tensors");
-    TORCH_CHECK(tensor.numel() == channels, "the layer must have ", channels, " channels");
-    return tensor.data_ptr<float>();
-  };
-  check_tensor(batches, torch::kLong, weight, "the count of batches");
   if (sums) check_tensor(*sums, torch::kDouble, weight, "the sums");
   TORCH_CHECK(!sums || sums->size(0) == channels, "the input must have ", channels, " channels");
-  const Layer layer{offset ? floats(*offset) : nullptr,
-                    scale ? floats(*scale) : nullptr,
-                    floats(weight),
-                    floats(bias),
-                    floats(running_mean),
-                    floats(running_var),
-                    batches.data_ptr<int64_t>(),
-                    momentum,
-                    eps};
+  Layer layer = describe_layer(state, momentum, eps, weight, channels);
+  if (offset) layer.offset = channel_floats(*offset, weight, channels);
+  if (scale) layer.scale = channel_floats(*scale, weight, channels);
   const c10::cuda::CUDAGuard guard(weight.device());
   auto norms = torch::empty({channels, sizeof(Norm) / sizeof(float)}, weight.options());
   find_norms<<<divide_up(channels * kWarp, kThreads), kThreads, 0, current_stream()>>>(

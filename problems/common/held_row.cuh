@@ -41,6 +41,16 @@ class HeldRow {
     return block_sum(own);
   }
 
+  // The largest term(value) in the whole row.
+  template <typename Term>
+  __device__ float max(Term term) const {
+    float own = -INFINITY;
+    for_each([&](int, const Pack<kWidth>& values) {
+      for (float value : values.lane) own = fmaxf(own, term(value));
+    });
+    return block_max(own);
+  }
+
  private:
   __device__ static int pack_in(int slot) { return slot * blockDim.x + threadIdx.x; }
 

@@ -11,7 +11,7 @@ constexpr unsigned kAllLanes = 0xffffffff;
 constexpr int kThreads = 256;
 // Four blocks for each multiprocessor of a large GPU, so that all run at once.
 constexpr int kMaxBlocks = 512;
-constexpr int kPackBytes = 16;
+constexpr int kPackBytes = 16, kLineBytes = 128;
 
 // Values that move together.
 template <int kWidth, typename T = float>
@@ -36,8 +36,12 @@ __device__ Pack<kWidth> load(const T* first, int64_t pack) {
 template <int kWidth, typename T>
 __device__ void store(T* first, int64_t pack, Pack<kWidth> values) {
   Pack<kWidth, T> stored;
-  for (int k = 0; k < kWidth; ++k) stored.lane[k] = values.lane[k];
+  for (int k = 0; k < kWidth; ++k) stored.lane[k] = T(values.lane[k]);
   reinterpret_cast<Pack<kWidth, T>*>(first)[pack] = stored;
+}
+
+__device__ inline void prefetch_line(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
 }
 
 // In each reduction, every thread that takes part gets the answer.
@@ -80,7 +84,23 @@ __device__ inline float block_max(float value) {
   return block_reduce(value, -INFINITY, [](float a, float b) { return fmaxf(a, b); });
 }
 
+// Written so that a NaN stays one.
+__device__ inline float relu(float x) { return x < 0 ? 0 : x; }
+
 __device__ inline float silu(float x) { return __fdividef(x, 1 + __expf(-x)); }
+
+// A half has as many digits as TF32, and twice its speed, but a smaller range. Multiplying by this power of
+// two brings values up to `largest` into the top of that range, below 2^15.
+__device__ inline float scale_for_halves(float largest) {
+  int exponent;
+  frexpf(fmaxf(largest, 1e-30f), &exponent);
+  return ldexpf(1, 15 - exponent);
+}
+
+// The mean of 32 evenly spread values. Sums about it don't cancel where the values are far from zero.
+__device__ inline float rough_mean(const float* values, int64_t count) {
+  return warp_sum(values[count * (threadIdx.x % kWarp) / kWarp]) / kWarp;
+}
 
 __host__ __device__ inline int64_t divide_up(int64_t count, int64_t size) {
   return (count + size - 1) / size;

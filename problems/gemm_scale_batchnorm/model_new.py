@@ -16,6 +16,26 @@ kernels = load_inline(
 )
 
 
+def centred_product(x: torch.Tensor, layer: nn.Linear, centre: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """Return a matrix, and a row that added to each of its rows gives the layer's output."""
+    in_fp8 = torch.cuda.get_device_capability(x.device) >= (8, 9) and not any(
+        size % 16 for size in layer.weight.shape
+    )
+    (weights, small_weights, of_columns), offset = kernels.split_weights(
+        layer.weight, layer.bias, centre, in_fp8
+    )
+    inputs, small_inputs, of_rows = kernels.split_inputs(x, centre, in_fp8)
+    if in_fp8:
+        one = x.new_ones(())
+        corrections = torch._scaled_mm(
+            small_inputs, small_weights.T, one, one, out_dtype=torch.bfloat16, use_fast_accum=True
+        )
+    else:
+        corrections = small_inputs @ small_weights.T
+    product = torch.mm(inputs, weights.T, out_dtype=torch.float32)
+    return kernels.correct_in_place(product, corrections, of_rows, of_columns), offset
+
+
 class ModelNew(nn.Module):
     def __init__(
         self,
@@ -34,10 +54,9 @@ class ModelNew(nn.Module):
         x, bn = x.contiguous(), self.bn
         # In training the norm cancels the batch's mean, so a large one must not use up the split's bits.
         centre = x.mean(0) if bn.training else x.new_zeros(x.shape[1])
-        weights, offset = kernels.split_weights(self.gemm.weight, self.gemm.bias, centre)
-        product = torch.mm(kernels.split_inputs(x, centre), weights.T, out_dtype=torch.float32)
+        product, offset = centred_product(x, self.gemm, centre)
         sums = kernels.column_sums(product) if bn.training else None
         scale = self.scale.expand(1, bn.num_features).contiguous()
-        state = bn.running_mean, bn.running_var, bn.num_batches_tracked
-        norms = kernels.channel_norms(sums, offset, scale, bn.weight, bn.bias, *state, bn.momentum, bn.eps)
+        state = bn.weight, bn.bias, bn.running_mean, bn.running_var, bn.num_batches_tracked
+        norms = kernels.channel_norms(sums, offset, scale, state, bn.momentum, bn.eps)
         return kernels.normalise_in_place(product, norms)

@@ -4,17 +4,13 @@
 
 enum Sum { kX, kY, kXX, kYY, kXY, kSums };
 
-// The mean of 32 evenly spread values. Every block of a sample gets the very same one.
-__device__ float rough_mean(const float* row, int length) {
-  return warp_sum(row[length * int64_t(threadIdx.x % kWarp) / kWarp]) / kWarp;
-}
-
 template <int kWidth>
 __global__ void __launch_bounds__(kThreads, 4)
     correlate(const float* __restrict__ x, const float* __restrict__ y, int length, float eps, int meeting,
               float* __restrict__ out) {
   x += int64_t(blockIdx.x) * length;
   y += int64_t(blockIdx.x) * length;
+  // Every block of a sample gets the very same ones.
   const float x_shift = rough_mean(x, length), y_shift = rough_mean(y, length);
   float own[kSums] = {};
 #pragma unroll 4

@@ -19,6 +19,17 @@ struct Convolution {
   int out_channels, out_height, out_width, pixels;
 };
 
+// The first input of a tile or a patch. It may lie in the padding.
+struct Corner {
+  int image, top, left;
+};
+
+__device__ inline Corner patch_corner(const Convolution& conv, int pixel, int size) {
+  const int line = pixel / conv.out_width, image = line / conv.out_height;
+  return {image, (line - image * conv.out_height) * conv.stride - size / 2,
+          (pixel - line * conv.out_width) * conv.stride - size / 2};
+}
+
 template <int kSize>
 struct alignas(kPackBytes) Stage {
   static constexpr int kTaps = kStagedChannels * kSize * kSize;
@@ -28,9 +39,7 @@ struct alignas(kPackBytes) Stage {
 
   __device__ void fill_inputs(const Convolution& conv, int thread, int tile, int first_channel) {
     const int slot = thread % kTilePixels, pixel = tile * kTilePixels + slot;
-    const int line = pixel / conv.out_width, image = line / conv.out_height;
-    const int left = (pixel - line * conv.out_width) * conv.stride - kSize / 2;
-    const int top = (line - image * conv.out_height) * conv.stride - kSize / 2;
+    const auto [image, top, left] = patch_corner(conv, pixel, kSize);
     for (int row = thread / kTilePixels; row < kStagedChannels * kSize; row += kThreads / kTilePixels) {
       const int channel = first_channel + row / kSize, y = top + row % kSize;
       const bool has_row = pixel < conv.pixels && channel < conv.in_channels && 0 <= y && y < conv.height;

@@ -2,71 +2,24 @@
 // hidden layer, with its border, into shared memory, and convolves that. Both products are on tensor cores.
 #pragma once
 
-#include "patch_products.cuh"
-#include "tensor_cores.cuh"
+#include "fused_weights.cuh"
 
-constexpr int kImageChannels = 3, kChannels = kRowHalves, kFirstTaps = kImageChannels * kPatchArea;
 // Each warp has two rows of the tile. Fourteen rows are the most with which two blocks fit on Hopper.
 constexpr int kWarpRows = 2, kTileRows = 14, kTileColumns = 16;
 constexpr int kFusedWarps = kTileRows / kWarpRows, kFusedThreads = kFusedWarps * kWarp;
 constexpr int kHiddenRows = kTileRows + 2, kHiddenColumns = kTileColumns + 2;
 constexpr int kInputRows = kTileRows + 4, kInputColumns = kTileColumns + 4;
 constexpr int kHiddenPixels = kHiddenRows * kHiddenColumns;
-// The first product's depth, padded, and how many groups of 16 hidden pixels a warp computes.
-constexpr int kFirstDepth = 32, kHiddenGroups = (kHiddenPixels / 16 + kFusedWarps - 1) / kFusedWarps;
+// How many groups of 16 hidden pixels a warp computes.
+constexpr int kHiddenGroups = (kHiddenPixels / 16 + kFusedWarps - 1) / kFusedWarps;
 // A lane ends up with this many runs of four channels for each of its pixels.
 constexpr int kGroups = kChannels / 16;
-
-// A hidden channel is product * factor + offset. The first term is at most `reach` times the largest input.
-struct alignas(kPackBytes) HiddenChannel {
-  float factor, offset, reach;
-};
-
-struct alignas(kPackBytes) FusedWeights {
-  // A row for each tap and output channel.
-  __half second[kPatchArea * kChannels * kChannels];
-  // In the order in which the lanes need them.
-  __half first[kChannels][kFirstDepth];
-  HiddenChannel hidden[kChannels];
-  // What undoes each output channel's scale.
-  float unscale[kChannels];
-};
 
 struct alignas(kPackBytes) FusedTile {
   __half weights[kPatchArea * kChannels * kChannels];
   __half hidden[kHiddenRows * kHiddenColumns * kChannels];
   float inputs[kImageChannels][kInputRows][kInputColumns];
   float largest_inputs[kFusedWarps];
-};
-
-// The tap that a lane multiplies as the `slot`-th of its eight.
-__device__ inline int tap_of(int lane, int slot) { return slot / 2 * 8 + lane % 4 * 2 + slot % 2; }
-
-// One block for each output channel, and one thread for each of its weights. `second` has the channels last.
-__global__ void prepare_weights(const float* __restrict__ first, const float* __restrict__ second,
-                                const Norm* __restrict__ norms, FusedWeights* __restrict__ out) {
-  const int channel = blockIdx.x;
-  const float weight = second[channel * blockDim.x + threadIdx.x];
-  const float scale = scale_for_halves(block_max(fabsf(weight)));
-  // In this order, the four sums that a lane gets from two products are neighbouring channels.
-  const int row = channel / 16 * 16 + channel / 2 % 2 * 8 + channel / 4 % 4 * 2 + channel % 2;
-  out->second[swizzled(threadIdx.x / kChannels * kChannels + row, threadIdx.x % kChannels)] =
-      __float2half(weight * scale);
-  if (threadIdx.x >= kFirstDepth) return;
-
-  const int tap = tap_of(threadIdx.x / 8, threadIdx.x % 8);
-  const float own = tap < kFirstTaps ? first[channel * kFirstTaps + tap] : 0, reach = warp_sum(fabsf(own));
-  const float first_scale = scale_for_halves(reach);
-  out->first[channel][threadIdx.x] = __float2half(own * first_scale);
-  if (threadIdx.x > 0) return;
-  const Norm norm = norms[channel];
-  out->hidden[channel] = {norm.gain / first_scale, norm(0), reach * fabsf(norm.gain)};
-  out->unscale[channel] = 1 / scale;
-}
-
-// The place of a tile's first pixel.
-struct Corner {
-  int image, top, left;
 };
 
 __device__ inline Corner corner_of(const Convolution& conv, int tile) {

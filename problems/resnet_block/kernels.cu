@@ -1,6 +1,8 @@
 // The input has 3 channels and each activation 64, so a convolution's statistics are taken from the input.
 // The convolution itself is then computed once, and written normalised, with the channels last.
 #include "fused_branch.cuh"
+#include "fused_products.cuh"
+#include "fused_shortcut.cuh"
 
 // The rows of a [pixels, channels] matrix, where the last pack of a row may be short.
 struct Rows {
@@ -53,9 +55,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     for (int k = 0; k < kOwnChannels; ++k) {
       const Norm norm = staged[0][k][threadIdx.x], out_norm = kAdds ? staged[1][k][threadIdx.x] : Norm{};
       for (int own = 0; own < kOwnPixels; ++own) {
-        const float sum = norm(values[own].lane[k]) + (kAdds ? out_norm(added[own].lane[k]) : 0);
-        // Written so that a NaN stays one.
-        values[own].lane[k] = sum < 0 ? 0 : sum;
+        values[own].lane[k] = relu(norm(values[own].lane[k]) + (kAdds ? out_norm(added[own].lane[k]) : 0));
       }
     }
     for (int own = 0; own < kOwnPixels; ++own) {
@@ -91,30 +91,53 @@ dim3 grid_for(const Convolution& conv, const torch::Tensor& like) {
               std::min(divide_up(conv.pixels, kTilePixels), most_blocks));
 }
 
-torch::Tensor patch_products(torch::Tensor x, torch::Tensor weight, int stride) {
+bool can_fuse(torch::Tensor x, torch::Tensor weight, int stride) {
+  int shared_bytes = 0;
+  C10_CUDA_CHECK(
+      cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, x.get_device()));
+  // No GPU before Ampere has that much.
+  return shared_bytes > sizeof(FusedTile) && stride == 1 && weight.size(0) == kChannels &&
+         weight.size(1) == kImageChannels;
+}
+
+torch::Tensor patch_products(torch::Tensor x, torch::Tensor weight, int stride, bool is_fused) {
   const auto conv = describe(x, weight, stride, kPatchSide);
   const int quads = quads_in_patch(conv.in_channels), length = quads * kQuad;
   TORCH_CHECK(length <= kStagedFloats, "x has too many channels for this kernel");
   const c10::cuda::CUDAGuard guard(x.device());
   auto products = torch::zeros({length, length}, x.options().dtype(torch::kDouble));
-  const int tile_pixels = std::min(kThreads, kStagedFloats / length);
-  const dim3 grid(divide_up(quads * (quads + 1) / 2, kWarp),
-                  std::min<int64_t>(divide_up(conv.pixels, tile_pixels), kMaxBlocks));
-  sum_patch_products<<<grid, kThreads, 0, current_stream()>>>(conv, tile_pixels, products.data_ptr<double>());
+  if (is_fused) {
+    TORCH_CHECK(can_fuse(x, weight, stride), "these layers can't be fused");
+    const int lines = conv.pixels / conv.width;
+    multiply_patches<<<blocks_for(int64_t(lines) * kWarp), kThreads, 0, current_stream()>>>(
+        conv, lines, products.data_ptr<double>());
+  } else {
+    const int tile_pixels = std::min(kThreads, kStagedFloats / length);
+    const dim3 grid(divide_up(quads * (quads + 1) / 2, kWarp),
+                    std::min<int64_t>(divide_up(conv.pixels, tile_pixels), kMaxBlocks));
+    sum_patch_products<<<grid, kThreads, 0, current_stream()>>>(conv, tile_pixels,
+                                                                products.data_ptr<double>());
+  }
   C10_CUDA_KERNEL_LAUNCH_CHECK();
   return products;
+}
+
+const double* checked_products(const torch::Tensor& products, const torch::Tensor& x,
+                               const Convolution& conv) {
+  const int64_t length = quads_in_patch(conv.in_channels) * kQuad;
+  check_tensor(products, torch::kDouble, x, "the products");
+  TORCH_CHECK(products.numel() == length * length, "the products must be those of x");
+  TORCH_CHECK(conv.pixels > 1, "training needs more than one value for each channel");
+  return products.data_ptr<double>();
 }
 
 torch::Tensor convolution_sums(torch::Tensor x, torch::Tensor weight, int stride, torch::Tensor products) {
   const bool is_pointwise = weight.size(-1) == 1;
   const auto conv = describe(x, weight, stride, is_pointwise ? 1 : kPatchSide);
-  const int64_t length = quads_in_patch(conv.in_channels) * kQuad;
-  check_tensor(products, torch::kDouble, x, "the products");
-  TORCH_CHECK(products.numel() == length * length, "the products must be those of x");
   const c10::cuda::CUDAGuard guard(x.device());
   auto sums = empty_sums(x, conv.pixels, conv.out_channels, 1);
   const auto kernel = is_pointwise ? weigh_products<1> : weigh_products<kPatchSide>;
-  kernel<<<conv.out_channels, kWarp, 0, current_stream()>>>(conv, products.data_ptr<double>(),
+  kernel<<<conv.out_channels, kWarp, 0, current_stream()>>>(conv, checked_products(products, x, conv),
                                                             static_cast<Sums*>(sums.data_ptr()));
   C10_CUDA_KERNEL_LAUNCH_CHECK();
   return sums;
@@ -138,28 +161,45 @@ torch::Tensor first_layer(torch::Tensor x, torch::Tensor weight, int stride, tor
   return start_writing<3, false>(conv, norms, out, nullptr);
 }
 
-bool can_fuse(torch::Tensor x, torch::Tensor weight, int stride) {
-  int shared_bytes = 0;
-  C10_CUDA_CHECK(
-      cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, x.get_device()));
-  // No GPU before Ampere has that much.
-  return shared_bytes > sizeof(FusedTile) && stride == 1 && weight.size(0) == kChannels &&
-         weight.size(1) == kImageChannels;
+// A convolution and its batch norm.
+struct Stack {
+  const torch::Tensor& weight;
+  const State& state;
+  float momentum, eps;
+  bool is_training;
+};
+
+NarrowLayer describe_narrow(const torch::Tensor& x, const Stack& stack, int size,
+                            const std::optional<torch::Tensor>& products) {
+  const auto conv = describe(x, stack.weight, 1, size);
+  TORCH_CHECK(can_fuse(x, stack.weight, 1), "these layers can't be fused");
+  TORCH_CHECK(products || !stack.is_training, "training needs the products");
+  return {conv, describe_layer(stack.state, stack.momentum, stack.eps, x, kChannels),
+          stack.is_training ? checked_products(*products, x, conv) : nullptr};
 }
 
-// The first layer and the second convolution, with TF32's precision. Returns the result as NHWC, and its
-// sums.
-std::tuple<torch::Tensor, torch::Tensor> fused_branch(torch::Tensor x, torch::Tensor weight, int stride,
-                                                      torch::Tensor norms, torch::Tensor second) {
-  const auto conv = describe(x, weight, stride, kPatchSide);
-  check_floats(second, x, "the second weight");
-  TORCH_CHECK(can_fuse(x, weight, stride) && second.numel() == kChannels * kPatchArea * kChannels,
-              "these layers can't be fused");
+// The whole block with TF32's precision, in one call, since the host could hardly keep up with several.
+// Each list has the first layer, the second and the shortcut.
+torch::Tensor fused_block(torch::Tensor x, std::optional<torch::Tensor> products,
+                          std::vector<torch::Tensor> weights, State first_state, State second_state,
+                          State shortcut_state, std::vector<float> momenta, std::vector<float> epsilons,
+                          std::vector<int> is_training) {
+  const auto stack = [&](int which, const State& state) {
+    return Stack{weights.at(which), state, momenta.at(which), epsilons.at(which), is_training.at(which) != 0};
+  };
+  const auto narrow = describe_narrow(x, stack(0, first_state), kPatchSide, products);
+  const auto shortcut = describe_narrow(x, stack(2, shortcut_state), 1, products);
+  const auto [weight, state, momentum, eps, uses_sums] = stack(1, second_state);
+  const auto channels_last = weight.permute({0, 2, 3, 1}).contiguous();
+  check_floats(channels_last, x, "the second weight");
+  TORCH_CHECK(weight.numel() == kChannels * kPatchArea * kChannels, "these layers can't be fused");
   const c10::cuda::CUDAGuard guard(x.device());
   auto memory = torch::empty({sizeof(FusedWeights)}, x.options().dtype(torch::kByte));
   const auto prepared = static_cast<FusedWeights*>(memory.data_ptr());
   prepare_weights<<<kChannels, kPatchArea * kChannels, 0, current_stream()>>>(
-      conv.weight, second.data_ptr<float>(), checked_norms(norms, x, kChannels), prepared);
+      narrow, channels_last.data_ptr<float>(), shortcut, prepared);
+
+  const Convolution& conv = narrow.conv;
   const int tiles = x.size(0) * divide_up(conv.height, kTileRows) * divide_up(conv.width, kTileColumns);
   const int blocks = std::min(tiles, 2 * multiprocessors(x));
   auto out = torch::empty({x.size(0), conv.height, conv.width, kChannels}, x.options());
@@ -169,8 +209,14 @@ std::tuple<torch::Tensor, torch::Tensor> fused_branch(torch::Tensor x, torch::Te
       cudaFuncSetAttribute(convolve_twice, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(FusedTile)));
   convolve_twice<<<blocks, kFusedThreads, sizeof(FusedTile), current_stream()>>>(
       conv, tiles, prepared, out.data_ptr<float>(), static_cast<Sums*>(sums.data_ptr()));
+
+  const auto norms =
+      channel_norms(uses_sums ? std::optional(sums) : std::nullopt, {}, {}, state, momentum, eps);
+  finish_block<<<x.size(0) * divide_up(conv.height * conv.width, kBlockPixels), kThreads, 0,
+                 current_stream()>>>(conv, prepared, checked_norms(norms, x, kChannels),
+                                     out.data_ptr<float>());
   C10_CUDA_KERNEL_LAUNCH_CHECK();
-  return {out, sums};
+  return out;
 }
 
 // Normalises `branch`, which is NHWC, adds a normalised 1x1 convolution and takes the ReLU, all in place.
@@ -189,6 +235,6 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   m.def("channel_norms", &channel_norms);
   m.def("first_layer", &first_layer);
   m.def("can_fuse", &can_fuse);
-  m.def("fused_branch", &fused_branch);
+  m.def("fused_block", &fused_block);
   m.def("add_shortcut", &add_shortcut);
 }

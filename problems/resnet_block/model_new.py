@@ -20,10 +20,13 @@ kernels = load_inline(
 )
 
 
+def state_of(bn: nn.BatchNorm2d) -> tuple[torch.Tensor, ...]:
+    return bn.weight, bn.bias, bn.running_mean, bn.running_var, bn.num_batches_tracked
+
+
 def norms_of(bn: nn.BatchNorm2d, take_sums: Callable[..., torch.Tensor], *source: object) -> torch.Tensor:
     sums = take_sums(*source) if bn.training else None
-    state = bn.running_mean, bn.running_var, bn.num_batches_tracked
-    return kernels.channel_norms(sums, None, None, bn.weight, bn.bias, *state, bn.momentum, bn.eps)
+    return kernels.channel_norms(sums, None, None, state_of(bn), bn.momentum, bn.eps)
 
 
 class ModelNew(nn.Module):
@@ -39,21 +42,19 @@ class ModelNew(nn.Module):
         self.conv2.to(memory_format=torch.channels_last)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        x, stride = x.contiguous(), self.conv1.stride[0]
-        first = x, self.conv1.weight, stride
-        products = (
-            kernels.patch_products(*first) if self.bn1.training or self.downsample[1].training else None
-        )
-        norms = norms_of(self.bn1, kernels.convolution_sums, *first, products)
-        if torch.backends.cudnn.allow_tf32 and kernels.can_fuse(*first):
-            branch, sums = kernels.fused_branch(
-                *first, norms, self.conv2.weight.permute(0, 2, 3, 1).contiguous()
-            )
-            branch_norms = norms_of(self.bn2, lambda: sums)
-        else:
-            hidden = kernels.first_layer(*first, norms)
-            branch = self.conv2(hidden.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).contiguous()
-            branch_norms = norms_of(self.bn2, kernels.column_sums, branch)
-        shortcut = x, self.downsample[0].weight, stride
-        norms = norms_of(self.downsample[1], kernels.convolution_sums, *shortcut, products)
+        conv1, bn1, (conv3, bn3) = self.conv1, self.bn1, self.downsample
+        x, stride = x.contiguous(), conv1.stride[0]
+        first = x, conv1.weight, stride
+        is_fused = torch.backends.cudnn.allow_tf32 and kernels.can_fuse(*first)
+        products = kernels.patch_products(*first, is_fused) if bn1.training or bn3.training else None
+        if is_fused:
+            weights, norms = (first[1], self.conv2.weight, conv3.weight), (bn1, self.bn2, bn3)
+            settings = zip(*((bn.momentum, bn.eps, bn.training) for bn in norms), strict=True)
+            out = kernels.fused_block(x, products, weights, *map(state_of, norms), *settings)
+            return out.permute(0, 3, 1, 2)
+        hidden = kernels.first_layer(*first, norms_of(bn1, kernels.convolution_sums, *first, products))
+        branch = self.conv2(hidden.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).contiguous()
+        branch_norms = norms_of(self.bn2, kernels.column_sums, branch)
+        shortcut = x, conv3.weight, stride
+        norms = norms_of(bn3, kernels.convolution_sums, *shortcut, products)
         return kernels.add_shortcut(*shortcut, norms, branch, branch_norms).permute(0, 3, 1, 2)

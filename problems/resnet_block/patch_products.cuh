@@ -14,17 +14,15 @@ __host__ __device__ inline int quads_in_patch(int in_channels) {
   return (in_channels * kPatchArea / kQuad + 1) | 1;
 }
 
-// Products are taken about this, so that they don't cancel where the values are far from zero.
-__device__ inline float rough_mean(const Convolution& conv) {
+// Products are taken about this.
+__device__ inline float shift_of(const Convolution& conv) {
   const int images = conv.pixels / (conv.out_height * conv.out_width);
   const int64_t count = int64_t(images) * conv.in_channels * conv.height * conv.width;
-  return warp_sum(conv.x[count * (threadIdx.x % kWarp) / kWarp]) / kWarp;
+  return rough_mean(conv.x, count);
 }
 
 __device__ inline void stage_patch(const Convolution& conv, int pixel, float shift, float* patch) {
-  const int line = pixel / conv.out_width, image = line / conv.out_height;
-  const int left = (pixel - line * conv.out_width) * conv.stride - 1;
-  const int top = (line - image * conv.out_height) * conv.stride - 1;
+  const auto [image, top, left] = patch_corner(conv, pixel, kPatchSide);
 #pragma unroll 3
   for (int channel = 0; channel < conv.in_channels; ++channel) {
     const float* plane = conv.x + (int64_t(image) * conv.in_channels + channel) * conv.height * conv.width;
@@ -49,7 +47,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   const bool has_pair = row < quads;
   if (!has_pair) row = column = 0;
 
-  const float shift = rough_mean(conv);
+  const float shift = shift_of(conv);
   float* patch = staged + threadIdx.x * length;
   for (int tap = conv.in_channels * kPatchArea; threadIdx.x < tile_pixels && tap < length; ++tap) {
     patch[tap] = tap == conv.in_channels * kPatchArea;
@@ -77,17 +75,16 @@ __global__ void __launch_bounds__(kThreads, 4)
   }
 }
 
-// One warp for each output channel. A convolution of size 1 has only the middle of each patch.
+// A whole warp calls it for one output channel. A convolution of size 1 has only the middle of each patch.
 template <int kSize>
-__global__ void weigh_products(Convolution conv, const double* __restrict__ products,
-                               Sums* __restrict__ sums) {
+__device__ Sums weighed_products(const Convolution& conv, const double* products, int channel) {
   const int taps = conv.in_channels * kSize * kSize, one = conv.in_channels * kPatchArea;
   const int length = quads_in_patch(conv.in_channels) * kQuad;
   const auto place = [](int tap) { return kSize == 1 ? tap * kPatchArea + kPatchArea / 2 : tap; };
-  const float* weights = conv.weight + int64_t(blockIdx.x) * taps;
-  const double shift = rough_mean(conv);
+  const float* weights = conv.weight + int64_t(channel) * taps;
+  const double shift = shift_of(conv);
   double offset = 0, values = 0, squares = 0;
-  for (int tap = threadIdx.x; tap < taps; tap += kWarp) {
+  for (int tap = threadIdx.x % kWarp; tap < taps; tap += kWarp) {
     const double weight = weights[tap];
     offset += weight * shift;
     values += weight * products[place(tap) * length + one];
@@ -98,6 +95,13 @@ __global__ void weigh_products(Convolution conv, const double* __restrict__ prod
   }
   offset = warp_sum(offset), values = warp_sum(values), squares = warp_sum(squares);
   const double count = conv.pixels;
-  if (threadIdx.x > 0) return;
-  sums[blockIdx.x] = {count, values + count * offset, squares + offset * (2 * values + count * offset)};
+  return {count, values + count * offset, squares + offset * (2 * values + count * offset)};
+}
+
+// One warp for each output channel.
+template <int kSize>
+__global__ void weigh_products(Convolution conv, const double* __restrict__ products,
+                               Sums* __restrict__ sums) {
+  const Sums all = weighed_products<kSize>(conv, products, blockIdx.x);
+  if (threadIdx.x == 0) sums[blockIdx.x] = all;
 }

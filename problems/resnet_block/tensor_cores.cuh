@@ -1,4 +1,4 @@
-// Products of 16x16 and 16x8 matrices of halves in shared memory, on the tensor cores of Ampere and later.
+// Products of small matrices, on the tensor cores of Ampere and later.
 #pragma once
 
 #include <cuda_fp16.h>
@@ -23,6 +23,7 @@ __device__ inline void load_matrices(const __half* row, unsigned (&out)[4]) {
 #endif
 }
 
+// The product of a 16x16 and a 16x8 matrix of halves.
 __device__ inline void multiply_add(const unsigned (&a)[4], unsigned b0, unsigned b1, float (&sums)[4]) {
 #if __CUDA_ARCH__ >= 800
   asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
@@ -32,10 +33,20 @@ __device__ inline void multiply_add(const unsigned (&a)[4], unsigned b0, unsigne
 #endif
 }
 
-// A half has as many digits as TF32, and twice its speed, but a smaller range. Multiplying by this power of
-// two brings values up to `largest` into the top of that range.
-__device__ inline float scale_for_halves(float largest) {
-  int exponent;
-  frexpf(fmaxf(largest, 1e-30f), &exponent);
-  return ldexpf(1, 15 - exponent);
+__device__ inline unsigned as_tf32(float value) {
+  unsigned bits = 0;
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#endif
+  return bits;
+}
+
+// The product of a 16x8 and an 8x8 matrix.
+__device__ inline void multiply_add_tf32(const unsigned (&a)[4], const unsigned (&b)[2], float (&sums)[4]) {
+#if __CUDA_ARCH__ >= 800
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+#endif
 }

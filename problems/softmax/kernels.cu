@@ -7,11 +7,7 @@ __global__ void __launch_bounds__(kMaxRowThreads, 1)
   x += int64_t(blockIdx.x) * width;
   out += int64_t(blockIdx.x) * width;
   const auto row = hold_row<kWidth>(width, [=](int pack) { return load<kWidth>(x, pack); });
-  float largest = -INFINITY;
-  row.for_each([&](int, const Pack<kWidth>& values) {
-    for (float value : values.lane) largest = fmaxf(largest, value);
-  });
-  largest = block_max(largest);
+  const float largest = row.max([](float value) { return value; });
   const float share = 1 / row.sum([=](float value) { return __expf(value - largest); });
   row.for_each([=](int pack, Pack<kWidth> values) {
     for (float& value : values.lane) value = __expf(value - largest) * share;
