@@ -144,9 +144,11 @@ class Pair:
             started = time.monotonic()
             return *evaluate(self.path, self.solution, Path(scratch)), time.monotonic() - started
 
-    def judged(self, evaluator: Evaluator, timed: bool) -> tuple[Result, float]:
+    def judged(self, evaluator: Evaluator, timed: bool, out: Path | None) -> tuple[Result, float]:
         started, problem = time.monotonic(), load_problem(self.path)
         result = evaluator.evaluate(problem, self.solution, policy=policy_of(problem), timed=timed)
+        if out:
+            save_result(result, out)
         return result, time.monotonic() - started
 
 
@@ -155,7 +157,6 @@ def main() -> None:
     add = parser.add_argument
     add("pairs", type=Path, help="a file with a problem, a tab and a solution on each line")
     add("--jobs", type=int, default=1, help="how many of the sets' evaluators run at once")
-    add("--speed", action="store_true", help="judge one at a time, and compare the seconds")
     add("--untimed", action="store_true", help="let the harness only check")
     add("--out", type=Path, help="a folder for the harness's results")
     arguments = parser.parse_args()
@@ -167,20 +168,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as empty, ThreadPoolExecutor(arguments.jobs) as homes:
         use_empty_cache(Path(empty))
         theirs = homes.map(Pair.at_home, pairs)
-        at_once = 1 if arguments.speed else arguments.jobs
-        with Evaluator(concurrent=at_once > 1) as evaluator, ThreadPoolExecutor(at_once) as judges:
-            ours = judges.map(lambda pair: pair.judged(evaluator, not arguments.untimed), pairs)
-            for pair, (passed, output, their_seconds), (result, seconds) in zip(
-                pairs, theirs, ours, strict=True
-            ):
-                agrees = passed == (result.status == "pass")
-                counts[outcome := f"both {'pass' if passed else 'fail'}" if agrees else "differ"] += 1
-                speed = f"{their_seconds:.0f} s against {seconds:.1f} s; " * arguments.speed
-                print(f"{outcome}: {pair.solution}: {speed}{cause(result)}", flush=True)
-                if not passed:
-                    print(f"  Its own evaluator says: {output[-600:]!r}", flush=True)
-                if arguments.out:
-                    save_result(result, arguments.out)
+        with Evaluator() as evaluator:
+            ours = [pair.judged(evaluator, not arguments.untimed, arguments.out) for pair in pairs]
+        for pair, (passed, output, their_seconds), (result, seconds) in zip(pairs, theirs, ours, strict=True):
+            agrees = passed == (result.status == "pass")
+            counts[outcome := f"both {'pass' if passed else 'fail'}" if agrees else "differ"] += 1
+            print(
+                f"{outcome}: {pair.solution}: {their_seconds:.0f} s against {seconds:.1f} s; {cause(result)}"
+            )
+            if not passed:
+                print(f"  Its own evaluator says: {output[-600:]!r}")
     print(dict(counts))
 
 

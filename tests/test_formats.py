@@ -1,5 +1,6 @@
 """Small problems of our own, in each of the other sets' formats."""
 
+import contextlib
 import dataclasses
 import json
 from pathlib import Path
@@ -13,6 +14,7 @@ from harness import Evaluator, UsageError
 from harness.serve.tools import Toolbox
 from harness.spec import catalog
 from harness.spec.formats import load_solution
+from harness.spec.formats.adapters import all_close
 from harness.spec.job import Job, Options
 from harness.spec.languages import languages_in, own_kernel_names
 
@@ -213,6 +215,32 @@ def test_kernelbench_com_scores_by_the_peak_and_runs_its_stress_cases(runtime, c
     wrong = judged(runtime, checkout(kind, "3 + 1e-5"), kind, kind)
     assert wrong.status == "incorrect"
     assert "main_tiny" in wrong.findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("loops", "sizes"), [(2, {"main": 400, "shape_2": 7, "check_1": 9}), (3, {"main": 9})]
+)
+def test_a_slow_reference_runs_only_at_the_shapes_of_its_own_check(checkout, write, loops, sizes):
+    root = checkout("kernelbench-com")
+    nested = "".join(f"{' ' * depth}for _ in ():\n" for depth in range(loops)) + " " * loops + "pass"
+    write("set/hard/01_triple/reference.py", MODEL.format("Model", 3) + nested)
+    write("set/hard/01_triple/check.py", "def main():\n  check_shapes = [{'size': 9}]\n  check_correctness()")
+    cases = catalog.find_problem("01_triple", root).cases
+    assert {name: each["SIZE"] for name, each in cases.items() if "stress_case" not in each} == sizes
+    assert [each["SIZE"] for each in cases.values() if "stress_case" in each] == [9]
+    write("set/hard/01_triple/check.py", "assert is_within_band()")
+    assert "rules of its own" in catalog.find_problem("01_triple", root).obstacle("9.0")
+
+
+@pytest.mark.parametrize(
+    ("last", "is_right"), [((1, 0), True), ((0, 1), True), ((0, 2), False), ((0, 3), False), ((0, -1), False)]
+)
+def test_indices_may_order_ties_in_any_way_and_must_all_be_right(last, is_right):
+    rows = torch.tensor([[5.0, 5.0, 1.0]]).repeat(200, 1)
+    values, indices = rows.topk(2)
+    given = torch.cat([indices[:-1], torch.tensor([last])])
+    with contextlib.nullcontext() if is_right else pytest.raises(AssertionError):
+        assert all_close([values, indices], [values, given], {"other": {"atol": 0.1, "rtol": 0}}, [rows])
 
 
 @pytest.mark.slow

@@ -1,6 +1,6 @@
 """What the sources that the readers write call when they run. This imports torch, and the readers don't."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -52,18 +52,43 @@ def paired(expected: Any, actual: Any) -> list[tuple[torch.Tensor, torch.Tensor]
     ]
 
 
-def all_close(expected: Any, actual: Any, tolerances: Mapping[str, Mapping[str, float]]) -> bool:
-    """Compare each output within the `atol` and `rtol` of its dtype's name, or else those under `other`."""
+def all_close(
+    expected: Any, actual: Any, tolerances: Mapping[str, Mapping[str, float]], inputs: Sequence[Any] = ()
+) -> bool:
+    """Compare each output within the `atol` and `rtol` of its dtype's name, or else those under `other`.
+
+    Indices that pick another output from one of `inputs` may order ties in any way.
+    """
     pairs = paired(expected, actual)
-    has_floats = any(wanted.is_floating_point() for wanted, _ in pairs)
     for wanted, given in pairs:
-        if wanted.is_floating_point():
-            tolerance = tolerances.get(str(wanted.dtype).removeprefix("torch."), tolerances["other"])
-            require_close(wanted, given, tolerance["atol"], tolerance["rtol"])
-        else:
-            # Indices beside values may order ties in another way.
-            require_close(wanted, given, 0, 0, share=0.99 if has_floats else 1)
+        if (source := _picked_from(inputs, wanted, [each for each, _ in pairs])) is not None:
+            if not _can_gather(source, given):
+                raise AssertionError("an index is out of range, or the indices have the wrong shape")
+            wanted, given = (
+                source.gather(-1, each.to(source.device, torch.long)) for each in (wanted, given)
+            )
+        tolerance = tolerances.get(str(wanted.dtype).removeprefix("torch."), tolerances["other"])
+        is_float = wanted.is_floating_point()
+        require_close(wanted, given, tolerance["atol"] * is_float, tolerance["rtol"] * is_float)
     return True
+
+
+def _picked_from(
+    inputs: Sequence[Any], indices: torch.Tensor, outputs: Sequence[torch.Tensor]
+) -> torch.Tensor | None:
+    """Return the input whose rows give one of the outputs at these indices, as in a top-k."""
+    for source in inputs if indices.dtype in (torch.int32, torch.int64) else ():
+        if isinstance(source, torch.Tensor) and source.is_floating_point() and _can_gather(source, indices):
+            picked = source.gather(-1, indices.to(source.device, torch.long))
+            if any(each.dtype == picked.dtype and picked.equal(each.to(picked.device)) for each in outputs):
+                return source
+    return None
+
+
+def _can_gather(source: torch.Tensor, indices: torch.Tensor) -> bool:
+    """On a GPU, a bad index would end the judge's use of it."""
+    has_rows = source.dim() == indices.dim() > 0 and source.shape[:-1] == indices.shape[:-1]
+    return has_rows and bool(((indices >= 0) & (indices < source.shape[-1])).all())
 
 
 def require_close(

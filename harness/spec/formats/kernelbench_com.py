@@ -8,7 +8,14 @@ from typing import Any
 
 from harness.errors import UsageError
 from harness.spec.formats.common import checked, floor_for, make_problem
-from harness.spec.formats.kernelbench_com_tables import Tolerance, assigned_in, peaks_of, stress_cases
+from harness.spec.formats.kernelbench_com_tables import (
+    Tolerance,
+    assigned_in,
+    check_shapes,
+    loop_depth,
+    peaks_of,
+    stress_cases,
+)
 from harness.spec.problem import MAIN_CASE, Problem, SetRules, problem_from_text
 from harness.spec.sources import read_text, read_yaml_data
 
@@ -23,7 +30,7 @@ def get_inputs():
     return _adapters.scaled(_get_plain_inputs(), {scales!r}[stress_case])
 
 def check_outputs(inputs, expected, actual):
-    return _adapters.all_close(expected, actual, {tolerances!r}[stress_case])
+    return _adapters.all_close(expected, actual, {tolerances!r}[stress_case], inputs)
 
 def wrap_solution(names):
     return _adapters.defined(names, "Model")
@@ -35,6 +42,8 @@ _USUAL_TOLERANCES = {
     "float8_e4m3fn": 0.1,
     "float8_e5m2": 0.1,
 }
+# A reference with this many loops inside each other takes minutes at the shapes that the set times.
+_SLOW_LOOP_DEPTH = 3
 
 
 @dataclass(frozen=True)
@@ -76,12 +85,21 @@ def load(folder: Path) -> Problem:
         names = {key: renamed.get(key, key if key in known else key.upper()) for key in shape}
         return {names[key]: value for key, value in shape.items() if names[key] in known}
 
-    listed = enumerate(_shapes(folder / "shapes.py", texts[folder / "shapes.py"]), 1)
-    shapes = {f"shape_{number}" if number > 1 else MAIN_CASE: each for number, each in listed}
-    cases = {case: constants(shape) for case, shape in shapes.items()}
+    listed = _shapes(folder / "shapes.py", texts[folder / "shapes.py"])
+    small = check_shapes(folder / "check.py", checker)
+    if small and loop_depth(texts[path], path) >= _SLOW_LOOP_DEPTH:
+        listed = []
+    shapes = {f"shape_{number}": each for number, each in enumerate(listed, 1)}
+    checked_shapes = {f"check_{number}": each for number, each in enumerate(small, 1)}
+    first = next(iter(shapes | checked_shapes))
+    shapes, checked_shapes = (
+        {MAIN_CASE if case == first else case: each for case, each in group.items()}
+        for group in (shapes, checked_shapes)
+    )
+    cases = {case: constants(shape) for case, shape in (shapes | checked_shapes).items()}
     stressed = {
-        f"{case}_{each.name}": {**values, "stress_case": each.name}
-        for case, values in cases.items()
+        f"{case}_{each.name}": {**cases[case], "stress_case": each.name}
+        for case in checked_shapes or shapes
         for each in stresses
     }
     rules = SetRules(
@@ -89,7 +107,7 @@ def load(folder: Path) -> Problem:
         tolerance=floor_for(*(each["rtol"] for each in stated.values())),
         solutions=tuple(folder.glob("solution.py")),
         forbidden=tuple(settings.forbidden or ()),
-        scored_cases=tuple(cases),
+        scored_cases=tuple(shapes or [MAIN_CASE]),
         home_cases=tuple(stressed),
         peak_ms=_times_at_peak(settings, shapes, settings_path),
     )
@@ -148,4 +166,6 @@ def _obstacle(reference: str, checker: str) -> str | None:
         return "It needs several GPUs."
     if "def get_inputs" not in reference or re.search(r"\bsolution\.(?!Model\b|py\b)\w+\(", checker):
         return "It has its own protocol, beyond one call of Model."
+    if checker and "check_correctness" not in checker:
+        return "Its check.py grades by rules of its own, which the harness doesn't have."
     return None

@@ -1,4 +1,4 @@
-"""Reads the tables that kernelbench.com's problems share, from its `src` folder, and imports none of it."""
+"""Reads the tables in kernelbench.com's Python files, and imports none of them."""
 
 import ast
 import contextlib
@@ -43,6 +43,22 @@ def assigned_in(path: Path, text: str, **names: Any) -> dict[str, Any]:
             with contextlib.suppress(Exception):
                 exec(compile(ast.Module([statement], []), str(path), "exec"), names)
     return names
+
+
+def check_shapes(path: Path, checker: str) -> list[dict[str, Any]]:
+    """Return the shapes that a check.py lists for itself, in place of those that are timed."""
+    for node in ast.walk(ast.parse(problem_from_text(checker, path).source)):
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "check_shapes":
+            with contextlib.suppress(ValueError):
+                return checked(list[dict[str, Any]], ast.literal_eval(node.value), f"{path}, in check_shapes")
+    return []
+
+
+def loop_depth(source: str, path: Path) -> int:
+    def depth(node: ast.AST) -> int:
+        return isinstance(node, ast.For | ast.While) + max(map(depth, ast.iter_child_nodes(node)), default=0)
+
+    return depth(ast.parse(problem_from_text(source, path).source))
 
 
 def stress_cases(folder: Path) -> list[StressCase]:
