@@ -22,7 +22,6 @@ from stock import use_empty_cache
 from throughput import cause
 
 from harness import Evaluator
-from harness.results.schema import Result
 from harness.results.storage import save_result
 from harness.spec.formats import load_problem
 from harness.spec.problem import Problem
@@ -137,19 +136,25 @@ class Pair:
     path: Path
     solution: Path
 
-    def at_home(self) -> tuple[bool, str, float]:
-        """Return the outcome by the set's own evaluator, and its seconds."""
+    def at_home(self) -> tuple[bool, float]:
+        """Return whether the set's own evaluator passes it, and the seconds that took."""
         evaluate = EVALUATORS[policy_of(load_problem(self.path))]
         with tempfile.TemporaryDirectory() as scratch:
             started = time.monotonic()
-            return *evaluate(self.path, self.solution, Path(scratch)), time.monotonic() - started
+            passed, output = evaluate(self.path, self.solution, Path(scratch))
+            seconds = time.monotonic() - started
+        outcome = "pass" if passed else f"fail: {output[-900:]!r}"
+        print(f"{self.solution} at home, in {seconds:.0f} s: {outcome}", flush=True)
+        return passed, seconds
 
-    def judged(self, evaluator: Evaluator, timed: bool, out: Path | None) -> tuple[Result, float]:
+    def judged(self, evaluator: Evaluator, timed: bool, out: Path | None) -> tuple[bool, float]:
         started, problem = time.monotonic(), load_problem(self.path)
         result = evaluator.evaluate(problem, self.solution, policy=policy_of(problem), timed=timed)
+        seconds = time.monotonic() - started
+        print(f"{self.solution} here, in {seconds:.1f} s: {cause(result)}", flush=True)
         if out:
             save_result(result, out)
-        return result, time.monotonic() - started
+        return result.status == "pass", seconds
 
 
 def main() -> None:
@@ -170,14 +175,9 @@ def main() -> None:
         theirs = homes.map(Pair.at_home, pairs)
         with Evaluator() as evaluator:
             ours = [pair.judged(evaluator, not arguments.untimed, arguments.out) for pair in pairs]
-        for pair, (passed, output, their_seconds), (result, seconds) in zip(pairs, theirs, ours, strict=True):
-            agrees = passed == (result.status == "pass")
-            counts[outcome := f"both {'pass' if passed else 'fail'}" if agrees else "differ"] += 1
-            print(
-                f"{outcome}: {pair.solution}: {their_seconds:.0f} s against {seconds:.1f} s; {cause(result)}"
-            )
-            if not passed:
-                print(f"  Its own evaluator says: {output[-600:]!r}")
+        for pair, (at_home, their_seconds), (here, seconds) in zip(pairs, theirs, ours, strict=True):
+            counts[outcome := f"both {'pass' if here else 'fail'}" if here == at_home else "differ"] += 1
+            print(f"{outcome}, {their_seconds / seconds:.1f} times sooner: {pair.solution}")
     print(dict(counts))
 
 
