@@ -22,6 +22,8 @@ from harness.spec.solution import solution_from_text
 from harness.targets.base import Trace
 from harness.targets.cpu import CpuTarget
 from harness.timing import measure, noise, rates
+from harness.timing.sampling import Sampler
+from harness.trials.reference import ReferenceSession
 
 TIMING = dataclasses.replace(BRIEF.timing, min_rounds=10)
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -141,6 +143,16 @@ def test_a_policy_can_reward_by_the_devices_clock(verdict, monkeypatch):
     result.custom_kernels.ran = True
     assert reward(result) == 1 + device.speedup
     assert "the reference on the GPU" in shown(result).splitlines()[1]
+
+
+def test_the_clocks_overhead_is_subtracted_after_the_last_timing(verdict, monkeypatch):
+    steps, sample = [], Sampler.sample
+    monkeypatch.setattr(CpuTarget, "has_own_clock", True)
+    monkeypatch.setattr(Sampler, "sample", lambda self: steps.append("timed") or sample(self))
+    monkeypatch.setattr(ReferenceSession, "clock_overhead_ms", lambda _: steps.append("profiled") or 1e4)
+    result = verdict(sleeping(0), options=Options("cpu", backward=True))
+    assert steps == ["timed", "timed", "profiled"]
+    assert [each.device.solution.median_ms for each in result.timings] == [5e-4] * 2
 
 
 @pytest.mark.parametrize(("stream", "code"), [(7, "host_bound"), (13, "no_device_time")])

@@ -246,6 +246,7 @@ class Evaluation:
                     self._measure(self._warm_sampler(instance))
             except EvaluationError as error:
                 raise error.within(f"In the {workload.phase} pass of case {workload.case!r}") from None
+        measure.subtract_clock_overhead(self.pair)
         of_judges = (
             (_PROCESSES_PER_JUDGE + _SPARES_PER_JUDGE) * self.slot.count
             if self.slot

@@ -8,7 +8,7 @@ from harness.results.codes import Code
 from harness.results.schema import DeviceTiming, Rival, SideTiming, Timing
 from harness.targets.base import Trace
 from harness.timing import noise, statistics
-from harness.timing.sampling import REFERENCE, SOLUTION, Sampler, Samples
+from harness.timing.sampling import REFERENCE, SOLUTION, Sampler
 from harness.timing.statistics import Sample
 from harness.trials.pair import Instance, ModelPair
 from harness.worker.model_client import ModelClient
@@ -19,6 +19,8 @@ _MOSTLY_HOST = 0.5
 # The GPU's clock has missed work if it shows less than this share of the busiest stream's kernels.
 _SEEN_SHARE = 0.9
 _CLOCKS_DIFFER_MS = 0.002
+# No kernel is this short. It keeps the ratio finite for a call that launches none.
+_MIN_DEVICE_MS = 5e-4
 
 
 def measure(pair: ModelPair, sampler: Sampler) -> None:
@@ -32,7 +34,7 @@ def measure(pair: ModelPair, sampler: Sampler) -> None:
     )
     against = {name: _compare(_side_timing(samples), solution) for name, samples in calls.items()}
     for name in against.keys() & on_device.keys():
-        against[name].device = _by_device(on_device, name)
+        against[name].device = _by_device(_side_timing(on_device[name]), _side_timing(on_device[SOLUTION]))
     main = against.pop(REFERENCE)
     timing = Timing(main.speedup, main.interval, main.verdict, main.reference, solution, policy.mode, against)
     timing.case, timing.phase, timing.input_bytes = workload.case, workload.phase, sampler.input_bytes
@@ -58,10 +60,24 @@ def _compare(baseline: SideTiming, solution: SideTiming) -> Rival:
     return Rival(speedup.ratio, speedup.interval, speedup.verdict, baseline)
 
 
-def _by_device(samples: Samples, name: str) -> DeviceTiming:
-    baseline, solution = _side_timing(samples[name]), _side_timing(samples[SOLUTION])
+def _by_device(baseline: SideTiming, solution: SideTiming) -> DeviceTiming:
     speedup = statistics.device_speedup(baseline.samples_ms, solution.samples_ms)
     return DeviceTiming(speedup.ratio, speedup.interval, speedup.verdict, baseline, solution)
+
+
+def subtract_clock_overhead(pair: ModelPair) -> None:
+    """Correct the times by the device's clock. It can slow the reference, so it must follow all timings."""
+
+    def corrected(side: SideTiming) -> SideTiming:
+        times = [round(max(ms - overhead_ms, _MIN_DEVICE_MS), 6) for ms in side.samples_ms]
+        return dataclasses.replace(side, median_ms=statistics.median(times), samples_ms=times)
+
+    overhead_ms = pair.reference.clock_overhead_ms() if pair.target.has_own_clock else 0
+    for timing in pair.result.timings:
+        comparisons: list[Timing | Rival] = [timing, *timing.against.values()]
+        for each in comparisons:
+            if each.device:
+                each.device = _by_device(corrected(each.device.reference), corrected(each.device.solution))
 
 
 def start_profilers(pair: ModelPair) -> None:

@@ -9,11 +9,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import psutil
-import torch
 
 from harness.compare.metrics import Difference, floor_for
 from harness.results.codes import Code
-from harness.results.storage import cached_on_disk
 from harness.spec.policy import TimingPolicy
 from harness.timing import statistics, stopping
 from harness.timing.baselines import Baseline
@@ -22,7 +20,7 @@ from harness.timing.statistics import Sample
 from harness.trials.examine import require, require_clean_call
 from harness.trials.pair import Instance, ModelPair, Trial
 from harness.worker.model_client import CallResult, ModelClient
-from harness.worker.protocol import Checkpoint, MeasureClockOverhead, Repeat
+from harness.worker.protocol import Checkpoint, Repeat
 from harness.worker.tensors import Inputs
 
 _WARMUP_ROUNDS = 3
@@ -44,8 +42,6 @@ _DEVICE_BUDGET_SHARE, _MIN_DEVICE_ROUNDS, _MAX_DEVICE_ROUNDS = 0.25, 3, 30
 _MAX_HEAD_START_MS = 20.0
 # A virtual machine's core often stalls for this long in the middle of a call.
 _HOST_DELAY_MS = 0.5
-# No kernel is this short. It keeps the ratio finite for a call that launches none.
-_MIN_DEVICE_MS = 5e-4
 
 REFERENCE, SOLUTION = "the reference", "the solution"
 # By the name of a side or of a baseline.
@@ -104,17 +100,7 @@ class Sampler:
             # All sides get the same head start, which the judge's clock then sees in each alike.
             head_start_ms = min(max(each.ms for each in latest) + _HOST_DELAY_MS, _MAX_HEAD_START_MS)
             on_device = self._take_rounds(policy if policy.clock == "device" else brief, head_start_ms)
-            calls = self._take_rounds(policy, on_device=on_device)
-            return calls, self._without_overhead(on_device)
-
-    def _without_overhead(self, samples: Samples) -> Samples:
-        """Subtract what the device's clock adds to any work, as measured where no solution can affect it."""
-        key = "clock overhead", repr(self._pair.target), torch.__version__
-        overhead = cached_on_disk(key, float, lambda: self._reference.worker.ask(MeasureClockOverhead()))
-        return {
-            name: [dataclasses.replace(each, ms=max(each.ms - overhead, _MIN_DEVICE_MS)) for each in side]
-            for name, side in samples.items()
-        }
+            return self._take_rounds(policy, on_device=on_device), on_device
 
     def _take_rounds(
         self, policy: TimingPolicy, head_start_ms: float = 0, on_device: Samples | None = None

@@ -330,6 +330,15 @@ class ReferenceSession:
         self._is_profiled = True
         self.client.worker.post(protocol.StartProfiler())
 
+    def clock_overhead_ms(self) -> float:
+        """Return what the device's clock adds to any work. It is measured once, with the profiler."""
+
+        def measure() -> float:
+            self._is_profiled = True
+            return self.client.worker.ask(protocol.MeasureClockOverhead())
+
+        return cached_on_disk(("clock overhead", repr(self.target), torch.__version__), float, measure)
+
     def is_memory_tight(self) -> bool:
         return self.target.memory_in_use() > _TIGHT_MEMORY_SHARE
 
