@@ -1,6 +1,7 @@
 """What compilers such as Triton cache lasts between verdicts, for the very same solution only."""
 
 import secrets
+from unittest import mock
 
 import pytest
 from conftest import DOUBLING, codes, solution_source
@@ -49,8 +50,11 @@ def test_triton_compiles_a_kernel_once(verdict, device):
     assert "AssertionError: cached" in again.findings[0].message
 
 
-def test_a_compiled_reference_runs_from_its_cache(verdict):
-    mark = secrets.token_hex()
-    for _ in range(2):
-        result = verdict(solution_source(), f"{DOUBLING}# {mark}", Options("cpu", against_compile=True))
+def test_a_compiled_reference_runs_from_its_cache(verdict, runtime):
+    mark, cache = secrets.token_hex(), runtime.builds.cache
+    for has_compiled in (True, False):
+        with mock.patch.object(cache, "write", wraps=cache.write) as write:
+            result = verdict(solution_source(), f"{DOUBLING}# {mark}", Options("cpu", against_compile=True))
         assert ("compile" in result.timing.against, codes(result)) == (True, ["no_custom_kernel"])
+        # Its files are stored only if any of them is new.
+        assert write.called == has_compiled

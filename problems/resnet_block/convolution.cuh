@@ -83,3 +83,23 @@ __device__ void convolve(const Convolution& conv, int tile, bool keeps_weights, 
     }
   }
 }
+
+inline Convolution describe(const torch::Tensor& x, const torch::Tensor& weight, int stride, int size) {
+  check_floats(x, x, "x");
+  check_floats(weight, x, "the weight");
+  TORCH_CHECK(x.dim() == 4 && x.numel() > 0 && stride > 0, "x must be a batch of images");
+  TORCH_CHECK(weight.dim() == 4 && weight.size(1) == x.size(1), "x must have the weight's input channels");
+  TORCH_CHECK(weight.size(2) == size && weight.size(3) == size, "the weight must be ", size, " by ", size);
+  const int height = as_int(x.size(2)), width = as_int(x.size(3));
+  const int out_height = divide_up(height, stride), out_width = divide_up(width, stride);
+  return {x.data_ptr<float>(),
+          weight.data_ptr<float>(),
+          as_int(x.size(1)),
+          height,
+          width,
+          stride,
+          as_int(weight.size(0)),
+          out_height,
+          out_width,
+          as_int(x.size(0) * out_height * out_width)};
+}

@@ -1,8 +1,7 @@
 // The input has 3 channels and each activation 64, so a convolution's statistics are taken from the input.
 // The convolution itself is then computed once, and written normalised, with the channels last.
-#include "fused_branch.cuh"
+#include "fused_block.cuh"
 #include "fused_products.cuh"
-#include "fused_shortcut.cuh"
 
 // The rows of a [pixels, channels] matrix, where the last pack of a row may be short.
 struct Rows {
@@ -64,40 +63,11 @@ __global__ void __launch_bounds__(kThreads, 2)
   }
 }
 
-Convolution describe(const torch::Tensor& x, const torch::Tensor& weight, int stride, int size) {
-  check_floats(x, x, "x");
-  check_floats(weight, x, "the weight");
-  TORCH_CHECK(x.dim() == 4 && x.numel() > 0 && stride > 0, "x must be a batch of images");
-  TORCH_CHECK(weight.dim() == 4 && weight.size(1) == x.size(1), "x must have the weight's input channels");
-  TORCH_CHECK(weight.size(2) == size && weight.size(3) == size, "the weight must be ", size, " by ", size);
-  const int height = as_int(x.size(2)), width = as_int(x.size(3));
-  const int out_height = divide_up(height, stride), out_width = divide_up(width, stride);
-  return {x.data_ptr<float>(),
-          weight.data_ptr<float>(),
-          as_int(x.size(1)),
-          height,
-          width,
-          stride,
-          as_int(weight.size(0)),
-          out_height,
-          out_width,
-          as_int(x.size(0) * out_height * out_width)};
-}
-
 // Two or three blocks fit on a multiprocessor, so six for each make whole waves.
 dim3 grid_for(const Convolution& conv, const torch::Tensor& like) {
   const int64_t most_blocks = 6 * multiprocessors(like);
   return dim3(divide_up(conv.out_channels, kTileChannels),
               std::min(divide_up(conv.pixels, kTilePixels), most_blocks));
-}
-
-bool can_fuse(torch::Tensor x, torch::Tensor weight, int stride) {
-  int shared_bytes = 0;
-  C10_CUDA_CHECK(
-      cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, x.get_device()));
-  // No GPU before Ampere has that much.
-  return shared_bytes > sizeof(FusedTile) && stride == 1 && weight.size(0) == kChannels &&
-         weight.size(1) == kImageChannels;
 }
 
 torch::Tensor patch_products(torch::Tensor x, torch::Tensor weight, int stride, bool is_fused) {
@@ -120,15 +90,6 @@ torch::Tensor patch_products(torch::Tensor x, torch::Tensor weight, int stride, 
   }
   C10_CUDA_KERNEL_LAUNCH_CHECK();
   return products;
-}
-
-const double* checked_products(const torch::Tensor& products, const torch::Tensor& x,
-                               const Convolution& conv) {
-  const int64_t length = quads_in_patch(conv.in_channels) * kQuad;
-  check_tensor(products, torch::kDouble, x, "the products");
-  TORCH_CHECK(products.numel() == length * length, "the products must be those of x");
-  TORCH_CHECK(conv.pixels > 1, "training needs more than one value for each channel");
-  return products.data_ptr<double>();
 }
 
 torch::Tensor convolution_sums(torch::Tensor x, torch::Tensor weight, int stride, torch::Tensor products) {
@@ -159,64 +120,6 @@ torch::Tensor first_layer(torch::Tensor x, torch::Tensor weight, int stride, tor
   const auto conv = describe(x, weight, stride, 3);
   auto out = torch::empty({x.size(0), conv.out_height, conv.out_width, conv.out_channels}, x.options());
   return start_writing<3, false>(conv, norms, out, nullptr);
-}
-
-// A convolution and its batch norm.
-struct Stack {
-  const torch::Tensor& weight;
-  const State& state;
-  float momentum, eps;
-  bool is_training;
-};
-
-NarrowLayer describe_narrow(const torch::Tensor& x, const Stack& stack, int size,
-                            const std::optional<torch::Tensor>& products) {
-  const auto conv = describe(x, stack.weight, 1, size);
-  TORCH_CHECK(can_fuse(x, stack.weight, 1), "these layers can't be fused");
-  TORCH_CHECK(products || !stack.is_training, "training needs the products");
-  return {conv, describe_layer(stack.state, stack.momentum, stack.eps, x, kChannels),
-          stack.is_training ? checked_products(*products, x, conv) : nullptr};
-}
-
-// The whole block with TF32's precision, in one call, since the host could hardly keep up with several.
-// Each list has the first layer, the second and the shortcut.
-torch::Tensor fused_block(torch::Tensor x, std::optional<torch::Tensor> products,
-                          std::vector<torch::Tensor> weights, State first_state, State second_state,
-                          State shortcut_state, std::vector<float> momenta, std::vector<float> epsilons,
-                          std::vector<int> is_training) {
-  const auto stack = [&](int which, const State& state) {
-    return Stack{weights.at(which), state, momenta.at(which), epsilons.at(which), is_training.at(which) != 0};
-  };
-  const auto narrow = describe_narrow(x, stack(0, first_state), kPatchSide, products);
-  const auto shortcut = describe_narrow(x, stack(2, shortcut_state), 1, products);
-  const auto [weight, state, momentum, eps, uses_sums] = stack(1, second_state);
-  const auto channels_last = weight.permute({0, 2, 3, 1}).contiguous();
-  check_floats(channels_last, x, "the second weight");
-  TORCH_CHECK(weight.numel() == kChannels * kPatchArea * kChannels, "these layers can't be fused");
-  const c10::cuda::CUDAGuard guard(x.device());
-  auto memory = torch::empty({sizeof(FusedWeights)}, x.options().dtype(torch::kByte));
-  const auto prepared = static_cast<FusedWeights*>(memory.data_ptr());
-  prepare_weights<<<kChannels, kPatchArea * kChannels, 0, current_stream()>>>(
-      narrow, channels_last.data_ptr<float>(), shortcut, prepared);
-
-  const Convolution& conv = narrow.conv;
-  const int tiles = x.size(0) * divide_up(conv.height, kTileRows) * divide_up(conv.width, kTileColumns);
-  const int blocks = std::min(tiles, 2 * multiprocessors(x));
-  auto out = torch::empty({x.size(0), conv.height, conv.width, kChannels}, x.options());
-  auto sums =
-      torch::empty({kChannels, blocks, sizeof(Sums) / sizeof(double)}, x.options().dtype(torch::kDouble));
-  C10_CUDA_CHECK(
-      cudaFuncSetAttribute(convolve_twice, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(FusedTile)));
-  convolve_twice<<<blocks, kFusedThreads, sizeof(FusedTile), current_stream()>>>(
-      conv, tiles, prepared, out.data_ptr<float>(), static_cast<Sums*>(sums.data_ptr()));
-
-  const auto norms =
-      channel_norms(uses_sums ? std::optional(sums) : std::nullopt, {}, {}, state, momentum, eps);
-  finish_block<<<x.size(0) * divide_up(conv.height * conv.width, kBlockPixels), kThreads, 0,
-                 current_stream()>>>(conv, prepared, checked_norms(norms, x, kChannels),
-                                     out.data_ptr<float>());
-  C10_CUDA_KERNEL_LAUNCH_CHECK();
-  return out;
 }
 
 // Normalises `branch`, which is NHWC, adds a normalised 1x1 convolution and takes the ReLU, all in place.

@@ -105,3 +105,12 @@ __global__ void weigh_products(Convolution conv, const double* __restrict__ prod
   const Sums all = weighed_products<kSize>(conv, products, blockIdx.x);
   if (threadIdx.x == 0) sums[blockIdx.x] = all;
 }
+
+inline const double* checked_products(const torch::Tensor& products, const torch::Tensor& x,
+                                      const Convolution& conv) {
+  const int64_t length = quads_in_patch(conv.in_channels) * kQuad;
+  check_tensor(products, torch::kDouble, x, "the products");
+  TORCH_CHECK(products.numel() == length * length, "the products must be those of x");
+  TORCH_CHECK(conv.pixels > 1, "training needs more than one value for each channel");
+  return products.data_ptr<double>();
+}
