@@ -19,6 +19,8 @@ pytestmark = [
 ]
 HOSTILE = "</script><img src=x onerror=alert(1)>&a=#%{{7*7}}"
 AWKWARD = [HOSTILE, "<a href='https://example.com'>b</a>", "__proto__", "模型 🚀 مرحبا", "w" * 300, "run:0"]
+# Beside other tests, a chart can take more than the usual five seconds to appear.
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
