@@ -11,7 +11,7 @@ constexpr unsigned kAllLanes = 0xffffffff;
 constexpr int kThreads = 256;
 // Four blocks for each multiprocessor of a large GPU, so that all run at once.
 constexpr int kMaxBlocks = 512;
-constexpr int kPackBytes = 16, kLineBytes = 128;
+constexpr int kPackBytes = 16;
 
 // Values that move together.
 template <int kWidth, typename T = float>
@@ -38,10 +38,6 @@ __device__ void store(T* first, int64_t pack, Pack<kWidth> values) {
   Pack<kWidth, T> stored;
   for (int k = 0; k < kWidth; ++k) stored.lane[k] = T(values.lane[k]);
   reinterpret_cast<Pack<kWidth, T>*>(first)[pack] = stored;
-}
-
-__device__ inline void prefetch_line(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
 }
 
 // In each reduction, every thread that takes part gets the answer.

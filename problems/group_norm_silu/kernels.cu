@@ -6,8 +6,6 @@ struct Groups {
   const float *weight, *bias;
   int count, channels_each, pixels;
   float eps;
-  // How many blocks run at once, if each fills a multiprocessor.
-  int wave;
 };
 
 template <int kWidth>
@@ -18,11 +16,6 @@ __global__ void __launch_bounds__(kMaxRowThreads, 1)
   out += int64_t(blockIdx.x) * length;
   const auto group = hold_row<kWidth>(length, [=](int pack) { return load<kWidth>(x, pack); });
   const float mean = group.sum([](float value) { return value; }) / length;
-  // Memory would be idle during the arithmetic, so it fetches a group of the next wave into the cache.
-  if (blockDim.x == kMaxRowThreads && blockIdx.x + groups.wave < gridDim.x) {
-    const int ahead = threadIdx.x * kLineBytes / sizeof(float);
-    if (ahead < length) prefetch_line(x + int64_t(groups.wave) * length + ahead);
-  }
   const float variance = group.sum([=](float value) { return (value - mean) * (value - mean); }) / length;
   const float scale = rsqrtf(variance + groups.eps);
   const unsigned first_channel = blockIdx.x % groups.count * groups.channels_each;
@@ -55,8 +48,7 @@ torch::Tensor group_norm_silu(torch::Tensor x, torch::Tensor weight, torch::Tens
   auto out = torch::empty_like(x);
   if (x.numel() == 0) return out;
   const int pixels = as_int(x.numel() / x.size(0) / channels);
-  const Groups groups{weight.data_ptr<float>(), bias.data_ptr<float>(), count, channels / count, pixels, eps,
-                      multiprocessors(x)};
+  const Groups groups{weight.data_ptr<float>(), bias.data_ptr<float>(), count, channels / count, pixels, eps};
   (fits_packs(x, pixels) ? start_blocks<4> : start_blocks<1>)(x, groups, out);
   return out;
 }

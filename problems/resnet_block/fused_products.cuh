@@ -5,9 +5,11 @@
 
 // A patch is padded to four groups of eight taps. A product takes eight pixels.
 constexpr int kTapGroups = kFirstDepth / 8, kStepPixels = 8;
+// The loads of this many steps are under way together.
+constexpr int kSteps = 3;
 
 // Each warp walks along lines of the image. A lane has one tap of each group, at two pixels of each step.
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 3)
     multiply_patches(Convolution conv, int lines, double* __restrict__ products) {
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp, warps = kThreads / kWarp;
   const float shift = shift_of(conv);
@@ -21,19 +23,28 @@ __global__ void __launch_bounds__(kThreads)
       const bool exists = tap < kFirstTaps && 0 <= y && y < conv.height;
       rows[group] = exists ? conv.x + (plane * conv.height + y) * conv.width : nullptr;
     }
-#pragma unroll 4
-    for (int first = 0; first < conv.width; first += kStepPixels) {
-      unsigned values[kTapGroups][2];
-      for (int k = 0; k < 2 * kTapGroups; ++k) {
-        const int group = k / 2, tap = group * 8 + lane / 4, pixel = first + k % 2 * 4 + lane % 4;
-        const int x = pixel + tap % kPatchSide - 1;
-        const float input = rows[group] && 0 <= x && x < conv.width ? __ldg(rows[group] + x) : 0;
-        values[group][k % 2] = as_tf32(pixel >= conv.width ? 0 : tap < kFirstTaps ? input - shift : 1);
+    for (int first = lane % 4; first - lane % 4 < conv.width; first += kSteps * kStepPixels) {
+      const auto pixel_of = [=](int step, int k) { return first + step * kStepPixels + k % 2 * 4; };
+      float inputs[kSteps][2 * kTapGroups];
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        for (int k = 0; k < 2 * kTapGroups; ++k) {
+          const int x = pixel_of(step, k) + (k / 2 * 8 + lane / 4) % kPatchSide - 1;
+          inputs[step][k] = rows[k / 2] && 0 <= x && x < conv.width ? __ldg(rows[k / 2] + x) : 0;
+        }
       }
-      for (int row = 0; row < kTapGroups; row += 2) {
-        const unsigned down[] = {values[row][0], values[row + 1][0], values[row][1], values[row + 1][1]};
-        for (int column = row; column < kTapGroups; ++column) {
-          multiply_add_tf32(down, values[column], sums[row / 2][column]);
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        unsigned values[kTapGroups][2];
+        for (int k = 0; k < 2 * kTapGroups; ++k) {
+          const float value = k / 2 * 8 + lane / 4 < kFirstTaps ? inputs[step][k] - shift : 1;
+          values[k / 2][k % 2] = as_tf32(pixel_of(step, k) < conv.width ? value : 0);
+        }
+        for (int row = 0; row < kTapGroups; row += 2) {
+          const unsigned down[] = {values[row][0], values[row + 1][0], values[row][1], values[row + 1][1]};
+          for (int column = row; column < kTapGroups; ++column) {
+            multiply_add_tf32(down, values[column], sums[row / 2][column]);
+          }
         }
       }
     }

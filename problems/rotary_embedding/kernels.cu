@@ -10,44 +10,27 @@ struct Tables {
   int64_t length;
 };
 
-// A thread takes the same pack of this many heads of a token, so that it looks its angles up once for all.
-constexpr int kOwnHeads = 4;
-
 template <int kWidth>
-__global__ void rotate_heads(const BFloat16* __restrict__ x, Tables tables, unsigned threads, unsigned heads,
+__global__ void rotate_heads(const BFloat16* __restrict__ x, Tables tables, unsigned pairs, unsigned heads,
                              unsigned packs_in_half, BFloat16* __restrict__ out) {
-  const unsigned thread = blockIdx.x * kThreads + threadIdx.x;
-  if (thread >= threads) return;
-  const unsigned stride = (heads + kOwnHeads - 1) / kOwnHeads, column = thread % packs_in_half;
-  const unsigned token = thread / packs_in_half / stride, head = thread / packs_in_half % stride;
-  int64_t position = tables.positions[token];
-  const auto pack_of = [=](int own) {
-    return (int64_t(token) * heads + head + own * stride) * 2 * packs_in_half + column;
-  };
-  Pack<kWidth, BFloat16> firsts[kOwnHeads], seconds[kOwnHeads];
-#pragma unroll
-  for (int own = 0; own < kOwnHeads; ++own) {
-    if (head + own * stride >= heads) continue;
-    firsts[own] = load_raw<kWidth>(x, pack_of(own));
-    seconds[own] = load_raw<kWidth>(x, pack_of(own) + packs_in_half);
-  }
+  const unsigned pair = blockIdx.x * kThreads + threadIdx.x;
+  if (pair >= pairs) return;
+  const unsigned head = pair / packs_in_half, column = pair % packs_in_half;
+  const int64_t pack = int64_t(head) * 2 * packs_in_half + column;
+  const auto first = load<kWidth>(x, pack), second = load<kWidth>(x, pack + packs_in_half);
+  int64_t position = tables.positions[head / heads];
   // As in torch's indexing.
   if (position < 0) position += tables.length;
   assert(0 <= position && position < tables.length);
   const int64_t angle = position * packs_in_half + column;
   const auto cos = load<kWidth>(tables.cos, angle), sin = load<kWidth>(tables.sin, angle);
-#pragma unroll
-  for (int own = 0; own < kOwnHeads; ++own) {
-    if (head + own * stride >= heads) continue;
-    Pack<kWidth> new_first, new_second;
-    for (int k = 0; k < kWidth; ++k) {
-      const float first = firsts[own].lane[k], second = seconds[own].lane[k];
-      new_first.lane[k] = first * cos.lane[k] - second * sin.lane[k];
-      new_second.lane[k] = second * cos.lane[k] + first * sin.lane[k];
-    }
-    store(out, pack_of(own), new_first);
-    store(out, pack_of(own) + packs_in_half, new_second);
+  Pack<kWidth> new_first, new_second;
+  for (int k = 0; k < kWidth; ++k) {
+    new_first.lane[k] = first.lane[k] * cos.lane[k] - second.lane[k] * sin.lane[k];
+    new_second.lane[k] = second.lane[k] * cos.lane[k] + first.lane[k] * sin.lane[k];
   }
+  store(out, pack, new_first);
+  store(out, pack + packs_in_half, new_second);
 }
 
 torch::Tensor rotate(torch::Tensor x, torch::Tensor positions, torch::Tensor cos, torch::Tensor sin) {
@@ -63,12 +46,12 @@ torch::Tensor rotate(torch::Tensor x, torch::Tensor positions, torch::Tensor cos
   if (x.numel() == 0) return out;
   const int64_t half = cos.size(1);
   const int width = fits_packs(x, half) && fits_packs(cos, half) && fits_packs(sin, half) ? 8 : 1;
-  const int threads = as_int(x.size(0) * divide_up(x.size(1), kOwnHeads) * half / width);
+  const int pairs = as_int(x.numel() / 2 / width);
   const Tables tables{positions.data_ptr<int64_t>(), cos.data_ptr<float>(), sin.data_ptr<float>(),
                       cos.size(0)};
   const auto kernel = width == 8 ? rotate_heads<8> : rotate_heads<1>;
-  kernel<<<divide_up(threads, kThreads), kThreads, 0, current_stream()>>>(
-      x.data_ptr<BFloat16>(), tables, threads, x.size(1), half / width, out.data_ptr<BFloat16>());
+  kernel<<<divide_up(pairs, kThreads), kThreads, 0, current_stream()>>>(
+      x.data_ptr<BFloat16>(), tables, pairs, x.size(1), half / width, out.data_ptr<BFloat16>());
   C10_CUDA_KERNEL_LAUNCH_CHECK();
   return out;
 }
