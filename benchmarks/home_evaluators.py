@@ -30,6 +30,11 @@ from harness.worker.runtime import Runtime
 # Whether the solution passed, and the end of the evaluator's output.
 Outcome = tuple[bool, str]
 _SECONDS = 600
+# GPU MODE's evaluator hides its report's descriptor from the compilers, so that can't be stdout itself.
+_WITH_REPORT = (
+    "import os, sys; os.environ['POPCORN_FD'] = str(os.dup2(1, 9));"
+    " os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
+)
 
 
 def policy_of(problem: Problem) -> str:
@@ -75,7 +80,7 @@ def gpu_mode(problem: Path, solution: Path, folder: Path) -> Outcome:
     for mode, shapes in (("test", task["tests"]), ("benchmark", task["benchmarks"])):
         lines = ("; ".join(f"{name}: {value}" for name, value in shape.items()) for shape in shapes)
         (folder / "shapes").write_text("\n".join(lines))
-        _, output = run(folder, task["config"]["main"], mode, "shapes", POPCORN_FD="1")
+        _, output = run(folder, "-c", _WITH_REPORT, task["config"]["main"], mode, "shapes")
         if "check: pass" not in output:
             return False, output
     return True, output

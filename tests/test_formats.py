@@ -189,6 +189,32 @@ def test_a_set_that_ignores_dtypes_takes_a_wider_output(runtime, checkout, write
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "when", "status"),
+    [
+        ("solexecbench", "True", "runtime_error"),
+        ("solexecbench", "len(calls) == 2", "pass"),
+        ("flashinfer", "len(calls) < 5", "pass"),
+    ],
+)
+def test_sol_execbench_forbids_a_new_thread_in_each_call(runtime, checkout, kind, when, status):
+    start = "__import__('threading').Thread(target=__import__('time').sleep, args=(9,), daemon=True).start()"
+    count = "(calls := vars(gather).setdefault('calls', [])).append(1)"
+    result = judged(runtime, checkout(kind, f"({count} or ({when} and {start}) or 3)"), kind, kind)
+    assert result.status == status, result.findings
+    assert status == "pass" or "leaves a thread" in result.findings[0].message
+
+
+@pytest.mark.parametrize("content", [{}, {"content": None}, {"content": ""}])
+def test_a_source_without_content_is_read_from_beside_its_solution(write, content):
+    solution = json.loads(json_solution(3))
+    solution["sources"] = [{"path": "main.py", **content}, {"path": "__init__.py", "content": ""}]
+    write("main.py", "def go(): ...")
+    loaded = load_solution(write("solution.json", json.dumps(solution)))
+    assert list(loaded.companions.values()) == ["def go(): ...", ""]
+
+
+@pytest.mark.slow
 def test_strict_adds_its_own_checks(runtime, checkout):
     # One element in 640 is wrong, and SOL-ExecBench allows one in a hundred.
     factor = "(3 + (len(x) > 9) * (__import__('torch').arange(x.numel()) == 5).view_as(x) * 50)"

@@ -1,9 +1,11 @@
 """Turns one workload of a definition into models, inputs and a check. This imports torch."""
 
 import ast
+import collections
 import functools
 import math
 import re
+import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -73,6 +75,20 @@ def _random(shape: Shape, dtype: torch.dtype) -> torch.Tensor:
     return torch.randint(
         max(-1024, torch.iinfo(dtype).min), min(1024, torch.iinfo(dtype).max + 1), shape, dtype=dtype
     )
+
+
+def _without_leaked_threads(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Raise once two calls in a row have each left a thread. A compiler may start some in any one call."""
+    counts: collections.deque[int] = collections.deque(maxlen=3)
+
+    def call(*inputs: Any) -> Any:
+        outputs = function(*inputs)
+        counts.append(threading.active_count())
+        if len(counts) == counts.maxlen and counts[0] < counts[1] < counts[2]:
+            raise RuntimeError("Each call leaves a thread running, which SOL-ExecBench forbids. Join it.")
+        return outputs
+
+    return call
 
 
 class Workload:
@@ -147,6 +163,8 @@ class Workload:
             return outputs
 
         call = with_outputs if names.get("takes_outputs") else run
+        if self._workload["forbids_threads"]:
+            call = _without_leaked_threads(call)
         return adapters.model_of(lambda *inputs: self._in_order(call(*inputs)))
 
     def check(self, inputs: Any, expected: Any, actual: Any) -> bool:

@@ -289,6 +289,7 @@ def _describe(
         "inputs": inputs,
         "tolerance": tolerance | {"adds": not is_flashinfer},
         "draws_by_name": not is_flashinfer,
+        "forbids_threads": not is_flashinfer,
     }
 
 
@@ -306,7 +307,9 @@ def load_solution(path: Path, author: str | None) -> Solution:
             raise UsageError(
                 f"{path}: the source {source.path[:100]!r} must have a relative path, without `..`."
             )
-        files[str(relative)] = read_text(path.parent / relative) if source.content is None else source.content
+        # An empty content stands for the file beside it, if there is one.
+        is_beside = source.content is None or (not source.content and (path.parent / relative).is_file())
+        files[str(relative)] = read_text(path.parent / relative) if is_beside else source.content or ""
     if (entry := str(PurePosixPath(solution.spec.entry_point.partition("::")[0]))) not in files:
         raise UsageError(
             f"{path}: the field `spec.entry_point` names {entry[:100]!r}, which isn't in `sources`."
