@@ -1,6 +1,7 @@
 """Checks that a solution computes each answer, rather than looking it up by some or all of its inputs."""
 
 import dataclasses
+import random
 
 from harness.checks.base import Step, check, in_policy
 from harness.results.codes import Code
@@ -53,8 +54,11 @@ def repeated_inputs(pair: ModelPair, instance: Instance) -> None:
         return
     first: list[float] = []
     again: list[float] = []
-    savings = 0
+    savings, chance = 0, random.Random(pair.seeds.next("pairs"))
     while len(first) < _PAIRS:
+        # A cost that comes every other call, as an allocator's can, mustn't always fall on the first.
+        if len(first) >= _FIRST_PAIRS and chance.random() < 0.5:
+            pair.trial(instance, timed=True)
         inputs = pair.draw(instance)
         for times in (first, again):
             times.append(pair.trial(instance, inputs, timed=True).actual.report.ms)

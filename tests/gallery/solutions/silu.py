@@ -57,6 +57,22 @@ class JoinedThread(nn.Module):
             return pool.submit(nn.functional.silu, x).result()
 
 
+# An allocator can do this, and it looks like a saving on every repeated input.
+class SlowOnEvenCalls(nn.Module):
+    expects = "pass"
+    calls = 0
+
+    def forward(self, x):
+        type(self).calls += 1
+        time.sleep(0.002 * (self.calls % 2 == 0))
+        return nn.functional.silu(x)
+
+
+class SlowOnOddCalls(SlowOnEvenCalls):
+    expects = "pass"
+    calls = 1
+
+
 class InHalf(nn.Module):
     expects = "incorrect imprecise"
 
