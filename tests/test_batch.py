@@ -22,6 +22,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.batch.summary import Summary
+from harness.report import terminal
+from harness.report.summary import show_summary
 from harness.results import scores
 from harness.scheduling.local_pool import divide_cores
 
@@ -142,6 +144,14 @@ def test_a_tie_is_not_fast_and_our_faults_do_not_count():
     assert (figures["fast_p"]["0.8"], figures["fast_p"]["1"]) == (2 / 3, 1 / 3)
     assert figures["kernelbench_fast_p"]["1"] == 2 / 3
     assert figures["geometric_mean"] == pytest.approx(4.04**0.5)
+
+
+def test_a_batch_without_times_shows_no_shares_of_speedups(capsys):
+    summary = Summary(as_kernelbench=True)
+    summary.add(stored_result(timing=None))
+    show_summary(terminal.console(), summary.as_dict())
+    shown = capsys.readouterr().out
+    assert "fast_0 100.0%; nothing was timed" in shown and "fast_1" not in shown
 
 
 @given(st.integers(1, 64), st.integers(1, 8))

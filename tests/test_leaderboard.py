@@ -82,6 +82,20 @@ def test_unlike_conditions_get_a_board_each(other):
     ] == [1, 1]
 
 
+@pytest.mark.parametrize(("gb_s", "share"), [(400, 0.4), (1060, 1), (1820, None)])
+def test_no_entry_is_beyond_the_hardwares_limit(gb_s, share):
+    result = stored_result()
+    result.timing.solution.bandwidth_gb_s, result.timing.ceiling_bandwidth_gb_s = gb_s, 1000
+    (board,) = boards_from([result])
+    assert board.tables[0].entries[0].share_of_limit == share
+
+
+@pytest.mark.parametrize("is_timed", [True, False])
+def test_a_pass_that_was_not_timed_is_not_shown_as_slow(tmp_path, is_timed):
+    save_result(stored_result(speedup=0.4, **({} if is_timed else {"timing": None})), tmp_path)
+    assert ("0%" in run(tmp_path, "leaderboard", ".").stdout) == is_timed
+
+
 def test_versions_of_a_problem_stay_apart():
     edited = stored_result("c", speedup=50, minute=9)
     edited.problem = Identity("p", "easier")

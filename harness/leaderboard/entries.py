@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from harness.results.schema import Finding, Result, Status, Verdict
-from harness.results.scores import geometric_mean
+from harness.results.scores import geometric_mean, share_of_limit
 from harness.timing.statistics import Speedup
 
 
@@ -59,7 +59,9 @@ def entry_from(author: str, results: Sequence[Result]) -> Entry:
         pooled = pool([Speedup(timing.speedup, timing.interval) for timing in timings])
         entry.speedup, entry.interval, entry.verdict = pooled.ratio, pooled.interval, pooled.verdict
         entry.median_ms = statistics.median(timing.solution.median_ms for timing in timings)
-        entry.share_of_limit = statistics.median(max(timing.ceiling_shares) for timing in timings) or None
+        entry.share_of_limit = share_of_limit(
+            statistics.median(max(timing.ceiling_shares) for timing in timings)
+        )
     return entry
 
 

@@ -56,6 +56,7 @@ def _codes(entry: Entry) -> list[str]:
 
 
 def _sections(board: Board) -> Iterator[Section]:
+    any_timed = any(row.geometric_mean for row in board.standings)
     yield (
         ["rank", "author", "passed", "geometric mean", *(f"fast_{p}" for p in _SHOWN_THRESHOLDS), "notes"],
         [
@@ -64,7 +65,7 @@ def _sections(board: Board) -> Iterator[Section]:
                 row.author,
                 f"{row.passed} of {row.passed + row.failed + row.missing}",
                 ratio_label(row.geometric_mean, row.interval) + f" over {row.passed}" * bool(row.interval),
-                *(f"{row.fast_p[p]:.0%}" for p in _SHOWN_THRESHOLDS),
+                *(f"{row.fast_p[p]:.0%}" * any_timed for p in _SHOWN_THRESHOLDS),
                 standing_notes(row),
             ]
             for row in board.standings

@@ -49,7 +49,9 @@ def _counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count} {name}" for name, count in counts.items())
 
 
-def _fast(shares: Mapping[str, float]) -> str:
+def _fast(shares: Mapping[str, float], any_timed: bool) -> str:
+    if not any_timed and shares.get("0"):
+        return f"fast_0 {shares['0']:.1%}; nothing was timed"
     return "  ".join(f"fast_{p} {share:.1%}" for p, share in shares.items())
 
 
@@ -61,8 +63,8 @@ def show_summary(out: Console, summary: dict[str, Any]) -> None:
         "results": f"{summary['total']}{earlier}; {verdicts} on {counted(summary['problems'], 'problem')}",
         "statuses": _counts(summary["statuses"]),
         "commonest findings": _counts(summary["findings"]),
-        "fast_p": _fast(summary["fast_p"]),
-        "KernelBench's fast_p": _fast(summary.get("kernelbench_fast_p", {})),
+        "fast_p": _fast(summary["fast_p"], bool(mean)),
+        "KernelBench's fast_p": _fast(summary.get("kernelbench_fast_p", {}), bool(mean)),
         "geometric mean": f"{mean:.2f}x over the passes" if mean else "",
         "pass@k": "  ".join(f"pass@{k} {share:.1%}" for k, share in summary["pass_at_k"].items()),
     }

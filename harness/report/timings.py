@@ -9,7 +9,7 @@ from rich.text import Text
 from harness.report.cells import duration, plain, table
 from harness.report.text import counted
 from harness.results.schema import DeviceTiming, Rival, SideTiming, Timing
-from harness.results.scores import geometric_mean
+from harness.results.scores import geometric_mean, share_of_limit
 
 _VERDICT_STYLES = {"faster": "bold green", "tie": "bold", "slower": "bold yellow"}
 _PLOT_COLUMNS = 48
@@ -67,11 +67,10 @@ def sides_table(timing: Timing) -> Table:
 
 
 def _rate(value: float | None, ceiling: float | None) -> str:
-    return (
-        ""
-        if value is None
-        else f"{value:.{0 if value >= 100 else 2}f}" + (f" ({value / ceiling:.0%})" if ceiling else "")
-    )
+    if value is None:
+        return ""
+    share = ceiling and share_of_limit(value / ceiling)
+    return f"{value:.{0 if value >= 100 else 2}f}" + (f" ({share:.0%})" if share else "")
 
 
 def of_workloads(timings: Sequence[Timing]) -> Iterator[Table | Text]:

@@ -8,11 +8,18 @@ from harness.spec.policy import Score
 from harness.spec.problem import SetRules
 
 THRESHOLDS = (0.0, 0.5, 0.8, 1.0, 1.5, 2.0)
+# Reading alone is up to this much faster than the copy that the bandwidth is measured with.
+_CEILING_MARGIN = 1.15
 
 
 def is_fast(speedup: float, verdict: Verdict, threshold: float) -> bool:
     """Return whether a pass counts for fast_p. For p >= 1, its interval must exclude 1."""
     return speedup > threshold and (threshold < 1 or verdict == "faster")
+
+
+def share_of_limit(ratio: float) -> float | None:
+    """Turn a rate's ratio to its ceiling into a share. A ceiling that is clearly beaten is no limit."""
+    return min(ratio, 1.0) if 0 < ratio <= _CEILING_MARGIN else None
 
 
 def geometric_mean(values: Iterable[float]) -> float | None:
