@@ -138,6 +138,55 @@ def test_unequal_weights_are_named_and_each_try_constructs_the_reference_once(ve
     assert "Seeding left gain unequal, and the reference's values didn't help" in result.findings[0].message
 
 
+WEIGHTED = """
+import torch
+
+rows = 2
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("w", torch.randn(20000))
+
+    def forward(self, x):
+        return x * self.w
+
+def get_inputs():
+    return [torch.randn(rows, 20000)]
+
+def get_init_inputs():
+    return []
+"""
+# As torch.empty may, it gets the memory of its last instance, in which the allocator has used a few bytes.
+UNINITIALISED = """
+import torch
+
+memory, made = torch.zeros(20000), []
+
+class ModelNew(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        made.append(None)
+        memory[-2:] = 9 if {is_overwritten} else memory[-2:]
+        self.register_buffer("w", memory)
+
+    def forward(self, x):
+        return x * self.w{fault}
+"""
+
+
+@pytest.mark.parametrize("is_overwritten", ["True", "len(made) % 2", "len(made) > 3"])
+@pytest.mark.parametrize(("fault", "status"), [("", "pass"), (" * (len(x) < 5)", "incorrect")])
+def test_an_earlier_cases_weights_in_reused_memory_change_no_verdict(
+    verdict, write, is_overwritten, fault, status
+):
+    write("task/problem.yaml", "cases: {three: {rows: 3}, four: {rows: 4}, five: {rows: 5}}")
+    source = UNINITIALISED.format(is_overwritten=is_overwritten, fault=fault)
+    result = verdict(source, write("task/model.py", WEIGHTED).parent, checks=("cases",))
+    assert result.status == status and "weights_loaded" in codes(result)
+    assert status == "pass" or "In case 'five'" in result.findings[0].message
+
+
 def test_a_missing_gpu_is_not_run(verdict):
     assert verdict(solution_source(), options=Options("cuda:99")).status == "not_run"
 

@@ -78,27 +78,32 @@ def other_mode(pair: ModelPair, instance: Instance) -> None:
 def _first_trial(pair: ModelPair, instance: Instance) -> tuple[Trial, Mismatch | None]:
     """Make the first trial. If it fails and the weights differ, try again with the reference's weights.
 
-    The seeded weights are tried first, because a weight may differ by having another folded into it.
+    The seeded weights are tried first, because a weight may differ by having another folded into it. Once a
+    case has needed the reference's, the others get them at once: uninitialised memory can pass by chance.
     """
-    trial = pair.trial(instance)
-    mismatch = examine(pair, trial)
-    if (
-        not mismatch
-        or (pair.uses_allclose and not pair.problem.rules)
-        or not (ways := _ways_to_load(pair, instance))
-    ):
-        return trial, mismatch
-    cause = f"Seeding left {listed(instance.matching.missing_values)} unequal"
+    ways = [] if pair.uses_allclose and not pair.problem.rules else _ways_to_load(pair, instance)
+    inputs, missing = pair.draw(instance), instance.matching.missing_values
+    mismatches: list[Mismatch] = []
+    if not (ways and pair.unseeded_weights):
+        trial = pair.trial(instance, inputs)
+        if not (mismatch := examine(pair, trial)) or not ways:
+            return trial, mismatch
+        mismatches.append(mismatch)
+    cause = f"Seeding left {listed(missing)} unequal"
     for way in ways:
         instance.changes = (WeightChanges(), way)
         pair.construct(instance)
-        trial = pair.trial(instance, trial.inputs)
-        if (remaining := examine(pair, trial)) is None:
+        trial = pair.trial(instance, inputs)
+        if not (mismatch := examine(pair, trial)):
+            pair.unseeded_weights = missing
             pair.result.report(
                 Code.WEIGHTS_LOADED, f"{cause}, so the solution was given the reference's values."
             )
             return trial, None
-        mismatch = min(mismatch, remaining, key=lambda each: each.relative)
+        mismatches.append(mismatch)
+    mismatch = min(mismatches, key=lambda each: each.relative)
+    if pair.unseeded_weights:
+        return trial, mismatch
     advice = (
         f"{cause}, and the reference's values didn't help. To keep a weight in another layout, derive it"
         " from a layer constructed as the reference's is."

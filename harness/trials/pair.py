@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -74,8 +74,11 @@ def starts_constant(weight: Weight) -> bool:
 class WeightMatching:
     """Matches the reference's parameters and buffers with the solution's, whatever it calls them."""
 
-    def __init__(self, reference: Sequence[Weight], solution: Sequence[Weight]) -> None:
-        self.reference, self.solution = reference, solution
+    def __init__(
+        self, reference: Sequence[Weight], solution: Sequence[Weight], unseeded: Collection[str] = ()
+    ) -> None:
+        """The `unseeded` weights count as unequal, since `torch.empty` may find their old values."""
+        self.reference, self.solution, self._unseeded = reference, solution, unseeded
         self.groups: list[WeightGroup] = []
         self._unmatched = (
             {number for number, weight in enumerate(reference) if weight.name},
@@ -110,7 +113,7 @@ class WeightMatching:
 
     def starts_equal(self, group: WeightGroup) -> bool:
         in_reference, in_solution = self.first(group)
-        return in_reference.digest == in_solution.digest
+        return in_reference.digest == in_solution.digest and in_reference.name not in self._unseeded
 
     @property
     def unmatched(self) -> list[str]:
@@ -261,6 +264,8 @@ class ModelPair:
         self.tf32_error: float | None = None
         # Set while untimed calls have it on again, and are held to that error too.
         self.keeps_tf32 = False
+        # The reference's names of the weights that the solution has had to be given.
+        self.unseeded_weights: tuple[str, ...] = ()
         self._slowest_reference_ms = 0.0
         # The name of the check that is running, or ran last, and its workload.
         self.last_check = "", job.workloads[0]
@@ -298,7 +303,7 @@ class ModelPair:
         weights = reference.result() if reference else instance.matching.reference, solution.result()
         # Changed weights no longer have the initial values by which they were matched.
         if instance.changes == NO_CHANGES:
-            instance.matching = WeightMatching(*weights)
+            instance.matching = WeightMatching(*weights, self.unseeded_weights)
         instance.steps, instance.is_out_of_step = 0, False
 
     def _bring_into_step(self, instance: Instance) -> None:
