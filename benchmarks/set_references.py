@@ -31,7 +31,8 @@ def _wrapped(function):
 """
 _SOLUTIONS = {
     "gpumode": "import reference\ncustom_kernel = _wrapped(reference.ref_kernel)",
-    "kernelbench-com": "from reference import Model\nModel.forward = _wrapped(Model.forward)",
+    # Some problems forbid the words of an import statement, but here the reference is the solution.
+    "kernelbench-com": "Model = __import__('reference').Model\nModel.forward = _wrapped(Model.forward)",
     "gpucodeforces": "class ModelNew(Model):\n    forward = _wrapped(Model.forward)",
 }
 
