@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from harness.report.text import markdown_cell, markdown_table
 from harness.results.schema import Result, Timing
-from harness.results.scores import geometric_mean
+from harness.results.scores import geometric_mean, share_of_limit
 from harness.spec.catalog import SHIPPED_AUTHOR
 
 # By problem, then by author. The first of each list is the main forward pass.
@@ -65,8 +65,9 @@ def _on_gpu(timings: Timings) -> str:
             _at_ceiling(ours.bytes_moved, ours.ceiling_bandwidth_gb_s, 1e6),
             _at_ceiling(ours.flops, ours.ceiling_tflop_s, 1e9),
         ]
+        share = share_of_limit(ours.ceiling_shares[0])
         floors.append(
-            [problem, *map(_microseconds, times), f"{ours.ceiling_shares[0]:.0%}", f"{ours.speedup:.2f}x"]
+            [problem, *map(_microseconds, times), f"{share:.0%}" if share else "", f"{ours.speedup:.2f}x"]
         )
     sides = ["Eager", "torch.compile", "CUDA", "Over the better"]
     mean = geometric_mean(over_better)

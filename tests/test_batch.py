@@ -1,5 +1,6 @@
 """Batches, as real processes."""
 
+import dataclasses
 import itertools
 import json
 import subprocess
@@ -12,6 +13,7 @@ from conftest import (
     BRIEF_YAML,
     DOUBLING,
     RIGHT,
+    ROOT,
     RUN,
     run,
     running_names,
@@ -22,10 +24,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.batch.summary import Summary
+from harness.evaluator import Evaluator
 from harness.report import terminal
 from harness.report.summary import show_summary
 from harness.results import scores
 from harness.scheduling.local_pool import divide_cores
+from harness.spec.formats import load_solution
 
 BATCH = ["batch", "run", "--problems", "checkout", *BRIEF_FLAGS]
 
@@ -55,6 +59,17 @@ def test_judges_that_share_a_gpu_keep_their_verdicts_apart(checkout, write, tmp_
     done = run(tmp_path, "batch", "run", "--problems", "checkout", "--out", "out")
     statuses = [result["status"] for result in results_in(tmp_path / "out")]
     assert statuses == [forwards[forward] for forward in samples], done.stderr
+
+
+@pytest.mark.gpu
+def test_busy_neighbours_hide_no_read_of_unset_shared_memory():
+    problem, path = ROOT / "tests/gallery/problems/silu.py", ROOT / "tests/gallery/solutions/silu.cuda.py"
+    entry = load_solution(path)
+    unset = dataclasses.replace(entry, source=f"{entry.source}\nModelNew = ReadsUnsetSharedMemory\n")
+    busy = solution_source("for _ in range(2000): y = torch.nn.functional.silu(x)\nreturn y")
+    with Evaluator() as evaluator:
+        results = evaluator.evaluate_many([(problem, busy), (problem, unset)] * 6, timed=False)
+    assert [result.status for result in results] == ["pass", "incorrect"] * 6
 
 
 def results_in(folder):

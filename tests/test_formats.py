@@ -178,6 +178,16 @@ def test_a_sets_tolerance_is_honoured(runtime, checkout, kind, is_home):
 
 
 @pytest.mark.slow
+def test_torchs_compiler_is_imported_ahead_of_a_check_that_needs_it(checkout, write, tmp_path):
+    checkout("gpumode")
+    check = "check_implementation = lambda *_: ('torch._inductor.config' in __import__('sys').modules, '')"
+    arguments = "--problems", "set", "--problem", "triple", "--policy", "gpumode", "--device", "cpu"
+    for mention, status in (("", 1), ("# DeterministicContext", 0)):
+        write("set/problems/practice/triple/reference.py", f"{TRIPLING}{check}\n{mention}")
+        assert (run(tmp_path, *arguments).returncode != 0) == status
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["kernelbench-com", "strict"])
 @pytest.mark.parametrize(("factor", "status"), [(3, "pass"), (4, "incorrect")])
 def test_a_set_that_ignores_dtypes_takes_a_wider_output(runtime, checkout, write, policy, factor, status):

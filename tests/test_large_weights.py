@@ -53,6 +53,27 @@ def test_a_constructor_gets_the_verdict_that_it_would_on_the_host(verdict, init,
     assert result.status == status, result.findings
 
 
+@pytest.mark.parametrize(
+    ("init", "forward"),
+    [
+        (f"{TWO}; self.seen = self.a.weight.is_cuda", f"{BOTH} * self.seen"),
+        ("self.ab = nn.Linear(2048, 4096, bias=False)", "self.ab(x)"),
+    ],
+)
+@pytest.mark.parametrize("main_width", [8, 2048])
+def test_each_case_chooses_where_its_weights_are_drawn(verdict, write, init, forward, main_width):
+    def model(name, init, forward):
+        text = MODEL.format(name=name, init=init, forward=forward, top="").replace("4096", "2 * width")
+        return text.replace("2048", "width").replace(
+            "self.a.weight.is_cuda", "self.a.weight.is_cuda or width < 9"
+        )
+
+    write("p/problem.yaml", "cases: {wide: {width: 2304}}")
+    problem = write("p/model.py", f"width = {main_width}\n{model('Model', TWO, BOTH)}").parent
+    result = verdict(model("ModelNew", init, forward), problem, Options("cuda", seed=1), checks=("cases",))
+    assert result.status == "pass", result.findings
+
+
 def test_a_baseline_that_agrees_only_on_the_host_is_not_called_wrong(verdict):
     problem, solution = (
         MODEL.format(name=name, init=TWO, forward=BOTH, top="") for name in ("Model", "ModelNew")

@@ -111,6 +111,20 @@ def test_other_solutions_are_timed_and_their_failures_are_their_own(verdict, dev
     ]
 
 
+def test_a_baseline_is_given_the_weights_that_seeding_left_unequal(verdict):
+    def model(name, weight):
+        init = f"    def __init__(self):\n        super().__init__(); self.w = torch.nn.Parameter({weight})\n"
+        return DOUBLING.replace("Model(torch.nn.Module):\n", f"{name}(torch.nn.Module):\n{init}").replace(
+            "x * 2", "x * self.w"
+        )
+
+    unset = model("ModelNew", "torch.zeros(size)")
+    against = {"right": solution_from_text(unset), "wrong": solution_from_text(unset.replace("x * ", "x + "))}
+    result = verdict(unset, model("Model", "torch.randn(size)"), Options("cpu", against=against))
+    assert result.timing.against.keys() == {"right", "wrong"}
+    assert [each.message.split()[0] for each in result.findings if "baseline" in each.code] == ["wrong"]
+
+
 @pytest.mark.slow
 def test_the_gate_compares_with_a_git_ref(write, tmp_path):
     def gate(ref="HEAD"):

@@ -79,7 +79,7 @@ class Toolchain:
         include = self.torch_folder / "include"
         return [include, include / "torch/csrc/api/include", self.python_include]
 
-    @property
+    @functools.cached_property
     def own_folders(self) -> list[Path]:
         """The folders whose contents the fingerprint stands for."""
         system = [Path("/usr/include/c++"), Path("/usr/lib/gcc"), *self.torch_folder.parent.glob("nvidia")]

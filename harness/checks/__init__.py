@@ -29,6 +29,7 @@ CHECKS: tuple[Check, ...] = (
     variations.signs_and_scales,
     variations.last_term,
     parameters.constant_weights,
+    memory.memory_use_alone,
     replay.repeated_inputs,
     kernels.side_streams,
     kernels.custom_kernels,

@@ -35,6 +35,13 @@ def memory_use(pair: ModelPair, instance: Instance) -> None:
         )
 
 
+@check(Step.EXCLUSIVE, enabled=in_policy("memory"), description="the check of unwritten memory")
+def memory_use_alone(pair: ModelPair, instance: Instance) -> None:
+    """On a shared GPU, another judge's kernel may have overwritten the poison in shared memory."""
+    if pair.reference.shares_device and not pair.target.runs_on_host:
+        memory_use.run(pair, instance)
+
+
 def explain_failure(pair: ModelPair, instance: Instance) -> None:
     """Raise a more exact error for a wrong solution, if unwritten or overrun memory is the cause."""
     if "memory" in pair.policy.checks and (trial := _poisoned_trial(pair, instance)) and examine(pair, trial):

@@ -112,7 +112,7 @@ def _first_trial(pair: ModelPair, instance: Instance) -> tuple[Trial, Mismatch |
 
 
 def _ways_to_load(pair: ModelPair, instance: Instance) -> list[WeightChanges]:
-    loads = {group.solution[0]: position for position, group in enumerate(instance.matching.unequal)}
+    loads = instance.matching.loads
     ways = [WeightChanges(loads=loads, load_early=early) for early in (False, True) if loads]
     names = instance.matching.missing_values
     # A solution may repack its weights as it loads them.

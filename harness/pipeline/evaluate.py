@@ -21,7 +21,7 @@ from harness.timing.baselines import COMPILE, Baseline
 from harness.timing.profile import analyse, profile_of
 from harness.timing.rates import add_rates
 from harness.timing.sampling import Sampler
-from harness.trials.pair import Instance, ModelPair, WeightMatching
+from harness.trials.pair import Instance, ModelPair
 from harness.trials.reference import MAIN, ReferenceSession
 from harness.trials.seeds import Seeds
 from harness.worker.client import WorkerError
@@ -196,10 +196,7 @@ class Evaluation:
 
     def load_solution(self) -> None:
         with self._not_run_without_gpu():
-            self.main.matching = WeightMatching(self._reference.weights, self._solution_weights.result())
-            if self._reference.large_on_device and self.main.matching.may_agree_on_host:
-                self._reference.large_on_device = False
-                self.pair.construct(self.main)
+            self.pair.match_weights(self.main, self._reference.weights, self._solution_weights.result())
 
     def check_cases(self) -> None:
         with self._not_run_without_gpu():

@@ -76,6 +76,8 @@ class SetRules:
     needs_gpu: bool = False
     # The set's own record of each case.
     workloads: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # Slow modules that its check imports when it is first called.
+    check_imports: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

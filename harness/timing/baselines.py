@@ -3,16 +3,17 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError
 from harness.spec.solution import Solution
 from harness.trials import agreement
+from harness.trials.comparison import Mismatch
 from harness.trials.pair import GRADIENT, SCRATCH, Instance, ModelPair, Trial, WeightMatching
 from harness.worker.jit_cache import JitCache
 from harness.worker.model_client import ModelClient
-from harness.worker.protocol import Discard, Load
+from harness.worker.protocol import Discard, Load, Weight, WeightChanges
 
 COMPILE = "compile"
 
@@ -66,34 +67,47 @@ class Baseline:
                 pair.reference.construct_in, self.client, instance.name, instance.workload
             )
             weights = construct(compiled=not self._solution).result()
+            if not self._solution:
+                self._name_gradients(weights)
+                self.client.run(pair.new_call(instance), pair.draw(instance))
+                return
             if (
-                self._solution
-                and pair.reference.large_on_device
+                pair.reference.draws_on_device(instance.workload)
                 and WeightMatching(instance.matching.reference, weights).may_agree_on_host
             ):
-                restoring.callback(setattr, pair.reference, "large_on_device", True)
-                pair.reference.large_on_device = False
+                restoring.callback(pair.reference.set_draws_on_device, instance.workload, True)
+                pair.reference.set_draws_on_device(instance.workload, False)
                 weights = construct().result()
-            names = (each.name for each in weights if each.name and each.is_parameter and each.is_float)
-            self.gradients = {GRADIENT + name: name for name in names}
-            if self._solution:
-                self._compare(instance)
-            else:
-                self.client.run(pair.new_call(instance), pair.draw(instance))
+            self._name_gradients(weights)
+            self._compare(instance, weights)
 
-    def _compare(self, instance: Instance) -> None:
-        """Warn if it is wrong, by comparing its first answer with that of a fresh reference."""
-        pair, inputs = self._pair, self._pair.draw(instance)
+    def _name_gradients(self, weights: Sequence[Weight]) -> None:
+        names = (each.name for each in weights if each.name and each.is_parameter and each.is_float)
+        self.gradients = {GRADIENT + name: name for name in names}
+
+    def _compare(self, instance: Instance, weights: Sequence[Weight]) -> None:
+        """Warn if it differs from a fresh reference, even when it is given that one's weights."""
+        pair = self._pair
         fresh = dataclasses.replace(instance, name=f"{SCRATCH} baseline", own_errors={})
-        pair.reference.construct(fresh.name, fresh.workload)
-        call = pair.new_call(fresh)
-        expected = pair.reference.run(call, inputs)
-        self.client.reserve("outputs", pair.reference.client.buffers["outputs"].size)
-        actual = self.client.run(dataclasses.replace(call, instance=instance.name), inputs)
-        trial = Trial(fresh, inputs, call, expected, actual, lambda: pair.draw(instance))
+        matching = WeightMatching(pair.reference.construct(fresh.name, fresh.workload).result(), weights)
+        if (mismatch := self._first_mismatch(instance, fresh)) and matching.loads:
+            values = pair.reference_values(fresh, list(map(matching.name, matching.unequal)))
+            changes = WeightChanges(loads=matching.loads)
+            pair.reference.construct_in(self.client, instance.name, fresh.workload, changes, values).result()
+            mismatch = self._first_mismatch(instance, fresh)
         # A problem's own check may accept answers that differ.
-        if not instance.inputs.check_outputs and (mismatch := agreement.compare(pair, trial)):
+        if mismatch and not instance.inputs.check_outputs:
             pair.result.report(
                 Code.BASELINE_DIFFERS, f"{self.name} is timed, but it is wrong: {mismatch.message}"
             )
         pair.reference.client.worker.ask(Discard(fresh.name))
+
+    def _first_mismatch(self, instance: Instance, fresh: Instance) -> Mismatch | None:
+        pair = self._pair
+        inputs, call = pair.draw(instance), pair.new_call(fresh)
+        expected = pair.reference.run(call, inputs)
+        self.client.reserve("outputs", pair.reference.client.buffers["outputs"].size)
+        actual = self.client.run(dataclasses.replace(call, instance=instance.name), inputs)
+        return agreement.compare(
+            pair, Trial(fresh, inputs, call, expected, actual, lambda: pair.draw(instance))
+        )

@@ -129,6 +129,11 @@ class WeightMatching:
         ]
 
     @property
+    def loads(self) -> dict[int, int]:
+        """For each of the solution's unequal weights, its position in `unequal`."""
+        return {group.solution[0]: position for position, group in enumerate(self.unequal)}
+
+    @property
     def missing_values(self) -> tuple[str, ...]:
         """The names of the reference's random weights whose values the solution doesn't hold."""
         numbers = {*self._unmatched[0], *(group.reference[0] for group in self.unequal)}
@@ -289,7 +294,7 @@ class ModelPair:
     def construct(self, instance: Instance) -> None:
         """Construct both models afresh, at the same time."""
         loaded = instance.changes[1].state_dict or list(map(instance.matching.name, instance.loaded_groups))
-        values = self._reference_values(instance, loaded) if loaded else []
+        values = self.reference_values(instance, loaded) if loaded else []
         # Reading its values leaves a fresh reference behind, and a large one takes long to construct again.
         is_fresh = loaded and instance.changes[0] == WeightChanges()
         reference = (
@@ -303,14 +308,23 @@ class ModelPair:
         weights = reference.result() if reference else instance.matching.reference, solution.result()
         # Changed weights no longer have the initial values by which they were matched.
         if instance.changes == NO_CHANGES:
-            instance.matching = WeightMatching(*weights, self.unseeded_weights)
+            self.match_weights(instance, *weights)
         instance.steps, instance.is_out_of_step = 0, False
+
+    def match_weights(
+        self, instance: Instance, reference: Sequence[Weight], solution: Sequence[Weight]
+    ) -> None:
+        """Match two new models' weights. If they might agree on the host, construct both again there."""
+        instance.matching = WeightMatching(reference, solution, self.unseeded_weights)
+        if self.reference.draws_on_device(instance.workload) and instance.matching.may_agree_on_host:
+            self.reference.set_draws_on_device(instance.workload, False)
+            self.construct(instance)
 
     def _bring_into_step(self, instance: Instance) -> None:
         if instance.is_out_of_step and instance.is_stateful:
             self.construct(instance)
 
-    def _reference_values(self, instance: Instance, names: Sequence[str]) -> list[torch.Tensor]:
+    def reference_values(self, instance: Instance, names: Sequence[str]) -> list[torch.Tensor]:
         client = self.reference.client
         self.reference.refresh(instance.name, instance.workload)
         state = {STATE + name: name for name in names}

@@ -2,15 +2,17 @@
 
 import contextlib
 import dataclasses
+import importlib
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import torch
 
 from harness.compare.location import listed
 from harness.process import resources
-from harness.process.leases import DeviceLease
+from harness.process.leases import DeviceLease, SharedDeviceLease
 from harness.results import dependencies
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError
@@ -73,8 +75,8 @@ class ReferenceSession:
         self.work = protocol.Work()
         # The positions of the inputs that the reference is said to write, or has written in this evaluation.
         self.written_inputs = problem.inputs_with_role("written")
-        # Whether both sides draw their large weights on the device in this evaluation.
-        self.large_on_device = False
+        # By a workload's constants, whether both sides draw its large weights on the device.
+        self._large_on_device: dict[str, bool] = {}
         self._client: ModelClient | None = None
         self._is_profiled = False
         self._seeds = Seeds(0)
@@ -113,6 +115,11 @@ class ReferenceSession:
         return self.work.uses_cudnn and self.target.has_tf32
 
     @property
+    def shares_device(self) -> bool:
+        """Whether other judges use the device during this evaluation's checks."""
+        return isinstance(self._lease, SharedDeviceLease)
+
+    @property
     def buffer_bytes(self) -> int:
         return self._client.buffer_bytes if self._client else 0
 
@@ -133,8 +140,9 @@ class ReferenceSession:
             if self._client and self._seeds.is_shared:
                 self._client.worker.post(protocol.Reset())
         self._unchanged.clear()
-        # The rules of a set's own evaluator draw on the host.
-        self.large_on_device = not self.target.runs_on_host and self.policy.comparison != "allclose"
+        # KernelBench's verdict rests on what the host draws from one seed.
+        needs_host = self.policy.comparison == "allclose" and not self.problem.rules
+        self._large_on_device = {repr(self.workload.constants): not (needs_host or self.target.runs_on_host)}
         self._seeds, self._lease, self._solution, self._progress = seeds, lease, solution, progress
         self._client = self.start_client(self._client)
 
@@ -191,7 +199,14 @@ class ReferenceSession:
         return self.construct_in(self.client, name, workload, changes, kept_bytes=kept_bytes)
 
     def _construction(self, workload: Workload, changes: protocol.WeightChanges) -> str:
-        return repr((workload.constants, changes, self.large_on_device))
+        return repr((workload.constants, changes, self.draws_on_device(workload)))
+
+    def draws_on_device(self, workload: Workload) -> bool:
+        """Once one workload has needed the host, new ones start there."""
+        return self._large_on_device.setdefault(repr(workload.constants), all(self._large_on_device.values()))
+
+    def set_draws_on_device(self, workload: Workload, on_device: bool) -> None:
+        self._large_on_device[repr(workload.constants)] = on_device
 
     def refresh(self, name: str, workload: Workload) -> None:
         """Make a model as new. The main one may be large, so it is left alone if no call has changed it."""
@@ -204,9 +219,7 @@ class ReferenceSession:
         self, client: ModelClient, name: str, workload: Workload, *arguments: Any, **options: Any
     ) -> Pending[list[protocol.Weight]]:
         """Construct any worker's model so that it draws the same weights as the reference."""
-        # Only the main case's weights are compared before they are relied on.
-        on_device = self.large_on_device and workload.constants == self.workload.constants
-        seed = self._seeds.fixed("weights")
+        on_device, seed = self.draws_on_device(workload), self._seeds.fixed("weights")
         return client.construct(
             name, workload.constants, seed, *arguments, large_on_device=on_device, **options
         )
@@ -223,7 +236,12 @@ class ReferenceSession:
 
     def warm_up(self, call: Call, inputs: Inputs) -> None:
         """Call the reference once and undo that. This loads its libraries, and shows that it can run."""
-        outputs = self.run(call, inputs).outputs.values()
+        with ThreadPoolExecutor(1) as importer:
+            # A set's check runs in this process, where it would import these only after the build.
+            importer.map(
+                importlib.import_module, self.problem.rules.check_imports if self.problem.rules else ()
+            )
+            outputs = self.run(call, inputs).outputs.values()
         if not any(output.placement or output.value is not None for output in outputs):
             message = "The reference returns no tensor and no number, so there is nothing to compare."
             raise EvaluationError("problem_error", Code.NO_OUTPUT, message)

@@ -84,6 +84,8 @@ def load(folder: Path) -> Problem:
         obstacle=_obstacle(task, folder, reference),
         capability=10 * ("float4_e2m1fn_x2" in reference and "_scaled_mm" in reference),
         needs_gpu="cuda" in reference and "is_available" not in reference,
+        # `torch.use_deterministic_algorithms` imports it, and most of torch's compiler with it.
+        check_imports=("torch._inductor.config",) * ("DeterministicContext" in reference),
     )
     return make_problem(
         folder.name,
