@@ -24,6 +24,8 @@ _ROUNDS_TO_CONFIRM = 30
 _ROUNDS_BETWEEN_TESTS = 10
 # Waiting for an idle device takes a few microseconds, and more with many streams.
 _LEFTOVER_MS = 0.015
+# It takes up to this long on a core that has gone cold during a long call.
+_COLD_LEFTOVER_MS = 0.2
 # Around a call, both workers flush the cache, copy the outputs and answer. That varies, but not this much.
 _OVERHEAD_FACTOR, _OVERHEAD_MS = 1.5, 1.0
 # A busy machine only ever adds time, so the solution's better calls are compared with the reference's worse
@@ -123,7 +125,8 @@ def _suspicion(
 ) -> EvaluationError | None:
     reported = statistics.median(sample.ms for sample in solution)
     usual, leftover = (statistics.median(each.leftover_ms for each in side) for side in (reference, solution))
-    if leftover - usual > _LEFTOVER_MS:
+    # What this could hide is less than every interval is widened by.
+    if leftover - usual > max(_LEFTOVER_MS, min(_DEVICE_NOISE * reported, _COLD_LEFTOVER_MS)):
         message = (
             f"After forward returned, the GPU worked for {leftover - usual:.3g} ms more on another stream."
             " Make the default stream wait for it."
