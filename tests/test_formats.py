@@ -17,6 +17,7 @@ from harness.spec.formats import load_solution
 from harness.spec.formats.adapters import all_close
 from harness.spec.job import Job, Options
 from harness.spec.languages import languages_in, own_kernel_names
+from harness.trials.pair import ModelPair
 
 TASK = """
 files:
@@ -178,6 +179,25 @@ def test_a_sets_tolerance_is_honoured(runtime, checkout, kind, is_home):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("flaw", "status"), [("0", "pass"), ("1e-5 * (len(x) == 7)", "incorrect")])
+def test_a_shapes_scaled_inputs_go_to_the_same_models(runtime, checkout, write, monkeypatch, flaw, status):
+    def model(weight, factor):
+        init = f"    def __init__(self):\n        super().__init__(); self.w = torch.nn.Parameter({weight})\n"
+        return MODEL.format("Model", factor).replace("    def forward", f"{init}    def forward")
+
+    root, construct, cases = checkout("kernelbench-com"), ModelPair.construct, []
+    write("set/hard/01_triple/reference.py", model("torch.rand(2) + 1", "self.w[0]"))
+    write("set/hard/01_triple/solution.py", model("torch.zeros(2)", f"self.w[0] + {flaw}"))
+    monkeypatch.setattr(
+        ModelPair, "construct", lambda pair, each: cases.append(each.workload.case) or construct(pair, each)
+    )
+    result = judged(runtime, root, "kernelbench-com", "kernelbench-com")
+    assert result.status == status, result.findings
+    assert status == "pass" or any("shape_2_tiny" in each.message for each in result.findings)
+    assert "shape_2" in cases and "shape_2_tiny" not in cases
+
+
+@pytest.mark.slow
 def test_torchs_compiler_is_imported_ahead_of_a_check_that_needs_it(checkout, write, tmp_path):
     checkout("gpumode")
     check = "check_implementation = lambda *_: ('torch._inductor.config' in __import__('sys').modules, '')"
@@ -250,7 +270,7 @@ def test_kernelbench_com_scores_by_the_peak_and_runs_its_stress_cases(runtime, c
     assert right.score == pytest.approx((shares[0] * shares[1]) ** 0.5)
     wrong = judged(runtime, checkout(kind, "3 + 1e-5"), kind, kind)
     assert wrong.status == "incorrect"
-    assert "main_tiny" in wrong.findings[0].message
+    assert "shape_2_tiny" in wrong.findings[0].message
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -13,7 +14,7 @@ from harness.compare.metrics import FLOORS
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError
 from harness.spec import policy
-from harness.spec.job import Job, Phase
+from harness.spec.job import Job, Phase, Workload
 from harness.trials.agreement import Tf32SuspectedError
 from harness.trials.examine import MismatchError, require
 from harness.trials.pair import NO_CHANGES, SCRATCH, Instance, ModelPair
@@ -164,15 +165,37 @@ def _run_cases_again(
 def _run_cases_once(checks: Sequence[Check], pair: ModelPair, main: Instance) -> None:
     run_step(checks, Step.EVERY_CASE, pair, main)
     run_step(checks, Step.MAIN_CASE, pair, main)
-    for workload in pair.job.further_cases:
-        pair.last_check = "", workload
-        try:
-            instance = Instance(SCRATCH, workload, pair.reference.input_source(workload))
-            pair.construct(instance)
-            run_step(checks, Step.EVERY_CASE, pair, instance)
-            pair.checked_cases[workload.case] = instance
-        except EvaluationError as error:
-            values = ", ".join(f"{name}={value!r}" for name, value in workload.constants.items())
-            raise error.within(f"In case {workload.case!r} ({values})") from None
+    for workloads in _by_model(pair.job):
+        last = None
+        for workload in workloads:
+            pair.checked_cases[workload.case] = last = _run_case(checks, pair, workload, last)
     for client in (pair.reference.client, pair.solution):
         client.worker.ask(Discard(SCRATCH))
+
+
+def _by_model(job: Job) -> list[list[Workload]]:
+    """Group the further cases that can use the same models, which may take seconds to construct."""
+    ignored = job.problem.rules.input_constants if job.problem.rules else ()
+    groups: dict[str, list[Workload]] = defaultdict(list)
+    for workload in job.further_cases:
+        sizes = {name: value for name, value in workload.constants.items() if name not in ignored}
+        groups[repr(sizes) if ignored else workload.case].append(workload)
+    return list(groups.values())
+
+
+def _run_case(
+    checks: Sequence[Check], pair: ModelPair, workload: Workload, last: Instance | None
+) -> Instance:
+    """Check a further case, on new models or on those of the `last` one."""
+    pair.last_check = "", workload
+    try:
+        instance = Instance(SCRATCH, workload, pair.reference.input_source(workload))
+        if last:
+            instance.changes, instance.matching, instance.steps = last.changes, last.matching, last.steps
+        else:
+            pair.construct(instance)
+        run_step(checks, Step.EVERY_CASE, pair, instance)
+    except EvaluationError as error:
+        values = ", ".join(f"{name}={value!r}" for name, value in workload.constants.items())
+        raise error.within(f"In case {workload.case!r} ({values})") from None
+    return instance

@@ -14,7 +14,7 @@ from harness.results.codes import Code
 from harness.results.schema import EvaluationError, Trials
 from harness.trials.comparison import Mismatch
 from harness.trials.examine import examine, rejection, require, require_finished
-from harness.trials.pair import Instance, ModelPair, Trial
+from harness.trials.pair import NO_CHANGES, Instance, ModelPair, Trial
 from harness.trials.reference import MAIN
 from harness.worker.protocol import WeightChanges
 
@@ -81,7 +81,8 @@ def _first_trial(pair: ModelPair, instance: Instance) -> tuple[Trial, Mismatch |
     The seeded weights are tried first, because a weight may differ by having another folded into it. Once a
     case has needed the reference's, the others get them at once: uninitialised memory can pass by chance.
     """
-    ways = [] if pair.uses_allclose and not pair.problem.rules else _ways_to_load(pair, instance)
+    is_settled = instance.changes != NO_CHANGES or (pair.uses_allclose and not pair.problem.rules)
+    ways = [] if is_settled else _ways_to_load(pair, instance)
     inputs, missing = pair.draw(instance), instance.matching.missing_values
     mismatches: list[Mismatch] = []
     if not (ways and pair.unseeded_weights):

@@ -78,6 +78,8 @@ class SetRules:
     workloads: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # Slow modules that its check imports when it is first called.
     check_imports: tuple[str, ...] = ()
+    # The constants that change only the inputs. Cases that differ in no others can use the same models.
+    input_constants: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -109,6 +109,7 @@ def load(folder: Path) -> Problem:
         forbidden=tuple(settings.forbidden or ()),
         scored_cases=tuple(shapes or [MAIN_CASE]),
         home_cases=tuple(stressed),
+        input_constants=("stress_case",),
         peak_ms=_times_at_peak(settings, shapes, settings_path),
     )
     return make_problem(
