@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from harness.report.text import markdown_cell, markdown_table
-from harness.results.schema import Result, Timing
+from harness.results.schema import Result, Rival, Timing
 from harness.results.scores import geometric_mean, share_of_limit
 from harness.spec.catalog import SHIPPED_AUTHOR
 
@@ -49,12 +49,15 @@ def _by_clock(timing: Timing) -> list[str]:
 
 
 def _on_gpu(timings: Timings) -> str:
-    rows, floors, over_better = [], [], []
+    rows, floors, by_call, by_device = [], [], [], []
     for problem, by_author in sorted(timings.items()):
         if SHIPPED_AUTHOR not in by_author:
             continue
         ours, triton = by_author[SHIPPED_AUTHOR][0], by_author.get("triton")
-        over_better.append(min([ours.speedup, *(each.speedup for each in ours.against.values())]))
+        rivals: list[Timing | Rival] = [ours, *ours.against.values()]
+        by_call.append(min(each.speedup for each in rivals))
+        if on_device := [each.device.speedup for each in rivals if each.device]:
+            by_device.append(min(on_device))
         rows += [
             [problem + ", backward" * (each.phase == "backward"), *_by_clock(each)]
             for each in by_author[SHIPPED_AUTHOR]
@@ -70,12 +73,15 @@ def _on_gpu(timings: Timings) -> str:
             [problem, *map(_microseconds, times), f"{share:.0%}" if share else "", f"{ours.speedup:.2f}x"]
         )
     sides = ["Eager", "torch.compile", "CUDA", "Over the better"]
-    mean = geometric_mean(over_better)
+    means = [
+        f"{mean:.2f}x {clock}"
+        for clock, speedups in (("for the whole call", by_call), ("on the GPU", by_device))
+        if (mean := geometric_mean(speedups))
+    ]
     ending = (
-        f"\nThe forward calls' geometric mean over the better of eager and `torch.compile` is {mean:.2f}x.\n"
-        if mean
-        else ""
-    )
+        "\nThe forward calls' geometric mean over the better of eager and `torch.compile` is"
+        f" {', and '.join(means)}.\n"
+    ) * bool(means)
     return (
         markdown_table(["Problem", *sides, *(f"{each}, GPU" for each in sides)], rows)
         + f"{ending}\n"
