@@ -90,13 +90,13 @@ class Baseline:
         pair = self._pair
         fresh = dataclasses.replace(instance, name=f"{SCRATCH} baseline", own_errors={})
         matching = WeightMatching(pair.reference.construct(fresh.name, fresh.workload).result(), weights)
-        if (mismatch := self._first_mismatch(instance, fresh)) and matching.loads:
+        mismatch = self._first_mismatch(instance, fresh)
+        if matching.loads and (mismatch or instance.inputs.check_outputs):
             values = pair.reference_values(fresh, list(map(matching.name, matching.unequal)))
             changes = WeightChanges(loads=matching.loads)
             pair.reference.construct_in(self.client, instance.name, fresh.workload, changes, values).result()
             mismatch = self._first_mismatch(instance, fresh)
-        # A problem's own check may accept answers that differ.
-        if mismatch and not instance.inputs.check_outputs:
+        if mismatch:
             pair.result.report(
                 Code.BASELINE_DIFFERS, f"{self.name} is timed, but it is wrong: {mismatch.message}"
             )
@@ -108,6 +108,6 @@ class Baseline:
         expected = pair.reference.run(call, inputs)
         self.client.reserve("outputs", pair.reference.client.buffers["outputs"].size)
         actual = self.client.run(dataclasses.replace(call, instance=instance.name), inputs)
-        return agreement.compare(
-            pair, Trial(fresh, inputs, call, expected, actual, lambda: pair.draw(instance))
-        )
+        trial = Trial(fresh, inputs, call, expected, actual, lambda: pair.draw(instance))
+        # A problem's own check may accept answers that differ.
+        return None if instance.inputs.check_outputs else agreement.compare(pair, trial)

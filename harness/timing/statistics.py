@@ -24,7 +24,7 @@ _ROUNDS_TO_CONFIRM = 30
 _ROUNDS_BETWEEN_TESTS = 10
 # Waiting for an idle device takes a few microseconds, and more with many streams.
 _LEFTOVER_MS = 0.015
-# It takes up to this long on a core that has gone cold during a long call.
+# A core that has gone cold during a long call takes longer, and is allowed up to this much.
 _COLD_LEFTOVER_MS = 0.2
 # Around a call, both workers flush the cache, copy the outputs and answer. That varies, but not this much.
 _OVERHEAD_FACTOR, _OVERHEAD_MS = 1.5, 1.0
