@@ -34,7 +34,7 @@ class Step(Enum):
     # On the main case, and again on each further case after the checks of `MAIN_CASE`.
     EVERY_CASE = auto()
     MAIN_CASE = auto()
-    # Just before timing, with the device held alone, so the check may rely on times.
+    # Just before timing, with the device held alone, so a check that `times_calls` may rely on them.
     EXCLUSIVE = auto()
     # After timing, once `ModelPair.traces` is known.
     TRACED = auto()
@@ -52,6 +52,8 @@ class Check:
     enabled: Callable[[Job], bool]
     # A check that has one is skipped, with a warning in these words, if it doesn't fit in memory.
     description: str | None
+    # A check that times its calls gets new inputs, which no other solution of a batch is given.
+    times_calls: bool = False
 
 
 def check(
@@ -59,9 +61,10 @@ def check(
     phase: Phase = "forward",
     enabled: Callable[[Job], bool] = lambda job: True,
     description: str | None = None,
+    times_calls: bool = False,
 ) -> Callable[[CheckFunction], Check]:
     """Make a `Check` of the decorated function."""
-    return lambda run: Check(run, step, phase, enabled, description)
+    return lambda run: Check(run, step, phase, enabled, description, times_calls)
 
 
 def in_policy(name: policy.Check) -> Callable[[Job], bool]:
@@ -95,8 +98,7 @@ def run_step(checks: Sequence[Check], step: Step, pair: ModelPair, instance: Ins
             continue
         pair.last_check = each.run.__name__, workload
         series = pair.seeds.for_check(f"{workload.case} {each.run.__name__}")
-        # The exclusive checks time their calls.
-        with instance.running(workload), contextlib.nullcontext() if step is Step.EXCLUSIVE else series:
+        with instance.running(workload), contextlib.nullcontext() if each.times_calls else series:
             if each.description:
                 skip_on_oom(each.run, each.description, pair, instance)
             else:

@@ -39,9 +39,7 @@ def memory_use(pair: ModelPair, instance: Instance) -> None:
 def memory_use_alone(pair: ModelPair, instance: Instance) -> None:
     """On a shared GPU, another judge's kernel may have overwritten the poison in shared memory."""
     if pair.reference.shares_device and not pair.target.runs_on_host:
-        # Outside a series, the reference's answers could be shared neither here nor in the later checks.
-        with pair.seeds.for_check(f"{instance.workload.case} memory_use_alone"):
-            memory_use.run(pair, instance)
+        memory_use.run(pair, instance)
 
 
 def explain_failure(pair: ModelPair, instance: Instance) -> None:

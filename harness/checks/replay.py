@@ -47,7 +47,7 @@ def partly_changed_inputs(pair: ModelPair, instance: Instance) -> None:
             inputs = changed
 
 
-@check(Step.EXCLUSIVE, enabled=in_policy("replay"), description="the replay check")
+@check(Step.EXCLUSIVE, enabled=in_policy("replay"), description="the replay check", times_calls=True)
 def repeated_inputs(pair: ModelPair, instance: Instance) -> None:
     """Time two calls on the same values. A remembered answer is right, so only its speed gives it away."""
     if pair.target.is_emulated:
