@@ -81,7 +81,9 @@ def _on_gpu(timings: Timings) -> str:
     ending = (
         "\nThe forward calls' geometric mean over the better of eager and `torch.compile` is"
         f" {', and '.join(means)}.\n"
-    ) * bool(means)
+        if means
+        else ""
+    )
     return (
         markdown_table(["Problem", *sides, *(f"{each}, GPU" for each in sides)], rows)
         + f"{ending}\n"

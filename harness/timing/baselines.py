@@ -67,23 +67,20 @@ class Baseline:
                 pair.reference.construct_in, self.client, instance.name, instance.workload
             )
             weights = construct(compiled=not self._solution).result()
-            if not self._solution:
-                self._name_gradients(weights)
-                self.client.run(pair.new_call(instance), pair.draw(instance))
-                return
             if (
-                pair.reference.draws_on_device(instance.workload)
+                self._solution
+                and pair.reference.draws_on_device(instance.workload)
                 and WeightMatching(instance.matching.reference, weights).may_agree_on_host
             ):
                 restoring.callback(pair.reference.set_draws_on_device, instance.workload, True)
                 pair.reference.set_draws_on_device(instance.workload, False)
                 weights = construct().result()
-            self._name_gradients(weights)
-            self._compare(instance, weights)
-
-    def _name_gradients(self, weights: Sequence[Weight]) -> None:
-        names = (each.name for each in weights if each.name and each.is_parameter and each.is_float)
-        self.gradients = {GRADIENT + name: name for name in names}
+            names = (each.name for each in weights if each.name and each.is_parameter and each.is_float)
+            self.gradients = {GRADIENT + name: name for name in names}
+            if self._solution:
+                self._compare(instance, weights)
+            else:
+                self.client.run(pair.new_call(instance), pair.draw(instance))
 
     def _compare(self, instance: Instance, weights: Sequence[Weight]) -> None:
         """Warn if it differs from a fresh reference, even when it is given that one's weights."""
