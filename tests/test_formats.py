@@ -271,6 +271,9 @@ def test_kernelbench_com_scores_by_the_peak_and_runs_its_stress_cases(runtime, c
     wrong = judged(runtime, checkout(kind, "3 + 1e-5"), kind, kind)
     assert wrong.status == "incorrect"
     assert "shape_2_tiny" in wrong.findings[0].message
+    wrong_at_main = judged(runtime, checkout(kind, "3 + 1e-5 * (len(x) == 400)"), kind, kind)
+    assert wrong_at_main.status == "incorrect"
+    assert "main_tiny" in wrong_at_main.findings[0].message
 
 
 @pytest.mark.parametrize(
