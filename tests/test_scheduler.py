@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from harness.errors import NodeLostError
 from harness.results.schema import EvaluationError, Finding, Result
-from harness.scheduling.scheduler import Compiled, Isolation, JudgeInfo, Scheduler
+from harness.scheduling.scheduler import Compiled, Isolation, JudgeInfo, Scheduler, _interleaved
 from harness.spec.job import Job, Options
 from harness.spec.policy import Policy
 from harness.spec.problem import Problem
@@ -146,6 +146,20 @@ def test_a_batch_takes_only_a_few_jobs_at_a_time(builders):
         scheduler.evaluate_all(tasks(), lambda judges: [] if judges else [pool])
     assert (len(finished), len(pool.built)) == (60, 60 if builders else 0)
     assert most_ahead <= 6 * (builders + 1)
+
+
+@given(st.lists(st.integers(1, 5), min_size=1, max_size=8), st.integers(1, 4))
+def test_the_first_jobs_give_each_judge_a_problem_of_its_own(sizes, judges):
+    tasks = [
+        (job("job", problem=str(problem)), (problem, number))
+        for problem, size in enumerate(sizes)
+        for number in range(size)
+    ]
+    order = [place for _, place in _interleaved(tasks, judges)]
+    assert sorted(order) == [place for _, place in tasks]
+    assert order[: min(judges, len(sizes))] == [(problem, 0) for problem in range(min(judges, len(sizes)))]
+    # No more problems are under way at once than there are judges.
+    assert [problem // judges for problem, _ in order] == sorted(problem // judges for problem, _ in order)
 
 
 def test_closing_wakes_a_job_that_waits():

@@ -10,7 +10,7 @@ import dataclasses
 import itertools
 import math
 import threading
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -158,6 +158,21 @@ def _fit(claims: Sequence[_Claim], judge: _Judge) -> bool:
     return len(claims) == 1 or sum(judge.info.memory_share(claim.memory_bytes) for claim in claims) <= 1
 
 
+def _interleaved(tasks: Iterable[tuple[Job, T]], judge_count: int) -> list[tuple[Job, T]]:
+    """Take turns among as many problems as there are judges, so that each judge starts on one of its own."""
+    by_problem: dict[str, list[tuple[Job, T]]] = defaultdict(list)
+    for task in tasks:
+        by_problem[task[0].problem.hash].append(task)
+    groups = list(by_problem.values())
+    return [
+        task
+        for start in range(0, len(groups), judge_count)
+        for turn in itertools.zip_longest(*groups[start : start + judge_count])
+        for task in turn
+        if task
+    ]
+
+
 class Scheduler:
     """Any number of threads may call it. It closes its pools when it is closed."""
 
@@ -252,14 +267,17 @@ class Scheduler:
             cancellation.raise_if_cancelled()
             for pool in discover(len(self._judges)):
                 self.add_pool(pool)
+            taken = []
             while task and has_room():
                 with self._changed:
                     in_flight += 1
+                taken.append(task)
+                task = next(tasks, None)
+            for each in _interleaved(taken, max(1, len(self._judges))):
                 # The context carries the caller's cancellation.
                 threading.Thread(
-                    target=contextvars.copy_context().run, args=(work, *task), daemon=True
+                    target=contextvars.copy_context().run, args=(work, *each), daemon=True
                 ).start()
-                task = next(tasks, None)
             with self._changed:
                 if not failures and (not has_room() if task else in_flight):
                     self._changed.wait(_DISCOVERY_SECONDS)
