@@ -251,9 +251,6 @@ class Evaluation:
         )
         self.target.report_conditions(self._result, of_judges + len(self._baselines))
 
-    def start_profilers(self) -> None:
-        measure.start_profilers(self.pair)
-
     def profile(self) -> None:
         measure.trace(self.pair, self.main)
         if self.may_not_run and not self.pair.traces[1].kernels:
@@ -359,7 +356,7 @@ STAGES: tuple[Stage[Evaluation], ...] = (
     Stage("time", "warming up", _SHARED, Evaluation.warm_up, _is_timed),
     _check_stage("check", "checking", _ALONE, Step.EXCLUSIVE),
     Stage("time", "timing", _ALONE, Evaluation.time, _is_timed),
-    Stage("profile", "finding which kernels ran", _SHARED, Evaluation.start_profilers),
+    # The device isn't shared in between, because waiting for the other judges to pause again takes longer.
     Stage("profile", "finding which kernels ran", _ALONE, Evaluation.profile),
     Stage("profile", "reading the GPU's counters", _ALONE, Evaluation.analyse_kernels, _profiles_a_gpu),
     _check_stage("check", "trying extreme inputs", _SHARED, Step.LAST),

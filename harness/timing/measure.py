@@ -80,7 +80,7 @@ def subtract_clock_overhead(pair: ModelPair) -> None:
                 each.device = _by_device(corrected(each.device.reference), corrected(each.device.solution))
 
 
-def start_profilers(pair: ModelPair) -> None:
+def _start_profilers(pair: ModelPair) -> None:
     """Start both sides' profilers at the same time. That is slow, and runs no kernel."""
     if not pair.reference.trace:
         pair.reference.start_profiler()
@@ -91,6 +91,7 @@ def start_profilers(pair: ModelPair) -> None:
 
 def trace(pair: ModelPair, instance: Instance) -> None:
     """Set `pair.traces`. The reference is traced only once in its session."""
+    _start_profilers(pair)
     call, inputs, reference = pair.new_call(instance, timed=True), pair.draw(instance), pair.reference
 
     def trace_of(client: ModelClient) -> Trace:
