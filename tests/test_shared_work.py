@@ -14,7 +14,9 @@ from harness.spec.formats import load_problem
 from harness.spec.job import Job, Options
 from harness.spec.policy import Policy
 from harness.spec.solution import solution_from_text
+from harness.targets.cpu import CpuTarget
 from harness.trials.inputs import InputSource
+from harness.trials.reference import ReferenceSession
 from harness.trials.shared import SharedWork
 from harness.worker.client import WorkerClient
 from harness.worker.protocol import Run, RunCopy
@@ -102,6 +104,33 @@ def test_weights_are_made_once_for_a_seed(shared, write):
         assert shared.evaluate(job).status == "incorrect"
         counts.append(shared._session.client.worker.child.output().count("constructed"))
     assert counts == [1, 1, 2]
+
+
+@pytest.mark.parametrize(("device_bytes", "is_released"), [(1 << 30, False), (1 << 14, True)])
+def test_a_crowded_device_costs_only_a_large_problem_its_shared_work(
+    shared, write, monkeypatch, device_bytes, is_released
+):
+    readings, releases = [], []
+    monkeypatch.setattr(CpuTarget, "memory_bytes", lambda _: device_bytes)
+    monkeypatch.setattr(CpuTarget, "memory_in_use", lambda _: readings.append(1) or 0.5)
+    monkeypatch.setattr(ReferenceSession, "release_cached_memory", lambda _: releases.append(1))
+    untimed = dataclasses.replace(POLICY, timing=dataclasses.replace(POLICY.timing, enabled=False))
+    (job,) = jobs(write, "return x * self.weight", ["return self.weight * x"], policy=untimed)
+    assert shared.evaluate(job).status == "pass"
+    assert (bool(releases), len(readings) > 1) == (is_released, is_released)
+
+
+@pytest.mark.gpu
+def test_a_solution_that_fills_the_gpu_counts_as_large_on_small_inputs(shared, write, monkeypatch):
+    releases, release = [], ReferenceSession.release_cached_memory
+    monkeypatch.setattr(ReferenceSession, "release_cached_memory", lambda it: releases.append(release(it)))
+    half = "torch.empty(torch.cuda.get_device_properties(0).total_memory // 2, dtype=torch.uint8, device=0)"
+    policy = dataclasses.replace(BRIEF, timing=dataclasses.replace(BRIEF.timing, enabled=False))
+    modest, hungry = jobs(
+        write, "return x * 2", ["return x + x", f"{half}; return x + x"], "", "cuda", policy
+    )
+    assert (shared.evaluate(modest).status, bool(releases)) == ("pass", False)
+    assert (shared.evaluate(hungry).status, bool(releases)) == ("pass", True)
 
 
 def test_the_store_keeps_within_its_budget():

@@ -39,6 +39,8 @@ T = TypeVar("T")
 MAIN = "main"
 # With more of the device's memory in use than this, every process gives back its cache before a call.
 _TIGHT_MEMORY_SHARE = 0.4
+# That gains nothing if together they hold less than this share of what is free.
+_NEGLIGIBLE_SHARE = 0.1
 # If the harness and the reference hold this share of the device, a solution isn't blamed for running out.
 _BLAMELESS_SHARE = 0.25
 # The share of the device's memory that kept weights may take, and again kept inputs and answers.
@@ -91,6 +93,8 @@ class ReferenceSession:
         self._solution: ModelClient | None = None
         # Whether a copy of the reference has failed for want of memory in this evaluation.
         self.copy_lacked_memory = False
+        # The device's free memory, as last read in this evaluation.
+        self._free_bytes = 0.0
 
     def serves(self, problem: Problem, workload: Workload, policy: Policy, target: Target) -> bool:
         if not dependencies.are_current(self._fingerprints):
@@ -140,6 +144,7 @@ class ReferenceSession:
             if self._client and self._seeds.is_shared:
                 self._client.worker.post(protocol.Reset())
         self._unchanged.clear()
+        self._free_bytes = 0
         # KernelBench's verdict rests on what the host draws from one seed.
         needs_host = self.policy.comparison == "allclose" and not self.problem.rules
         self._large_on_device = {repr(self.workload.constants): not (needs_host or self.target.runs_on_host)}
@@ -358,7 +363,16 @@ class ReferenceSession:
         return cached_on_disk(("clock overhead", repr(self.target), torch.__version__), float, measure)
 
     def is_memory_tight(self) -> bool:
-        return self.target.memory_in_use() > _TIGHT_MEMORY_SHARE
+        """Return whether the device is filling up, and this evaluation holds enough for that to matter."""
+        clients = filter(None, (self._client, self._solution))
+        held = sum(client.buffer_bytes + client.peak_reserved_bytes for client in clients)
+        held += self.target.reserved_bytes()
+        # Asking the driver means waiting for every context that is being made on the machine.
+        if held < _NEGLIGIBLE_SHARE * self._free_bytes:
+            return False
+        in_use = self.target.memory_in_use()
+        self._free_bytes = (1 - in_use) * (self.target.memory_bytes() or 0)
+        return in_use > _TIGHT_MEMORY_SHARE and held >= _NEGLIGIBLE_SHARE * self._free_bytes
 
     def make_room_for(self, call: Call) -> None:
         # Not before a timed call, which would then pay for allocating its memory again.

@@ -57,6 +57,8 @@ class ModelClient:
         self.buffers: dict[str, Buffer] = {}
         # How far a solution's outputs may make their buffer grow. A reference's have no limit.
         self.max_output_bytes = 0
+        # The most of the device's memory that the worker's allocator has held after a call.
+        self.peak_reserved_bytes = 0
         self._last_arguments = b""
         self._placements: tuple[Placement, ...] | None = None
 
@@ -169,6 +171,7 @@ class ModelClient:
         started = time.perf_counter()
         report = self.worker.ask(RunCopy(call, copy) if copy else Run(call, watches_state))
         wall_ms, outputs = (time.perf_counter() - started) * 1e3, report.outputs
+        self.peak_reserved_bytes = max(self.peak_reserved_bytes, report.reserved_bytes)
         may_grow = self.worker.is_reference or (outputs.size <= self.max_output_bytes and not call.timed)
         if may_grow and not outputs.copied:
             self.reserve(buffer, outputs.size)

@@ -293,6 +293,8 @@ class CallReport:
     forward_ms: Milliseconds = 0
     # Whether a watched call is known to have left the model as it was.
     left_unchanged: bool = False
+    # How much of the device's memory the worker's allocator holds after an untimed call.
+    reserved_bytes: int = 0
     # Only a call of a copy reports these.
     drew_random: bool = False
     work: Work = Work()

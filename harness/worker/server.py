@@ -286,6 +286,7 @@ class Worker:
             poison.overruns() if poison else [],
             forward_ms,
             left_unchanged=before is not None and before == state_of(invocation.model),
+            reserved_bytes=0 if call.timed else self._target.reserved_bytes(),
         )
 
     def _rehearse(self, call: Call) -> None:
@@ -324,6 +325,7 @@ class Worker:
             drew_random=self._random_state() != random_state,
             outputs=self._copy_outputs("copy"),
             work=recorder.work() if recorder else protocol.Work(),
+            reserved_bytes=self._target.reserved_bytes(),
         )
 
     def _random_state(self) -> bytes:
