@@ -106,7 +106,7 @@ def report_rate(label: str, timed: list[tuple[Result, float]]) -> float:
     print(
         f"{label}: {len(timed)} in {seconds:.0f} s, {rate:.0f} verdicts an hour; {dict(statuses)}", flush=True
     )
-    return seconds
+    return rate
 
 
 def report_costs(pairs: list[Pair], results: list[Result]) -> None:
@@ -139,14 +139,21 @@ def compare_with_alone(pairs: list[Pair], in_batch: list[Result], out: Path) -> 
     print(f"{differing} of {len(pairs)} differ from the same solution judged alone", flush=True)
 
 
-def stock_seconds(pairs: list[Pair], toolchain: Toolchain) -> float:
-    """Time only the builds, on the cores that a batch builds on. Judging them would take longer still."""
+def stock_rate(pairs: list[Pair], toolchain: Toolchain) -> float:
+    """Return the builds an hour on the cores that a batch builds on, if none were ever idle.
+
+    Judging the solutions would take longer still.
+    """
+
+    def seconds_for(pair: Pair) -> float:
+        started = time.monotonic()
+        kept_stock(pair.solution, toolchain, OUTCOMES, afresh=True)
+        return time.monotonic() - started
+
     allowed = os.sched_getaffinity(0)
     cores = divide_cores(allowed, gpus=1)[1] or allowed
-    started = time.monotonic()
     with ThreadPoolExecutor(len(cores), initializer=os.sched_setaffinity, initargs=(0, cores)) as pool:
-        list(pool.map(lambda pair: kept_stock(pair.solution, toolchain, OUTCOMES, afresh=True), pairs))
-    return time.monotonic() - started
+        return len(cores) * 3600 / statistics.mean(pool.map(seconds_for, pairs))
 
 
 def kernelbench_verdict(pair: Pair, checkout: Path, toolchain: Toolchain) -> tuple[bool, str]:
@@ -227,10 +234,8 @@ def main() -> None:
         compare_with_alone(pairs, strict, arguments.out / "alone")
     if not compared:
         return
-    if compared != pairs:
-        ours = report_rate("those compared", run_batch(compared, policy, arguments.out / "compared"))
-    stock = stock_seconds(compared, runtime.toolchain)
-    print(f"stock's builds of {len(compared)}: {stock:.0f} s, {stock / ours:.1f} times as long", flush=True)
+    stock = stock_rate(compared, runtime.toolchain)
+    print(f"stock builds {stock:.0f} an hour, so the batch has {ours / stock:.1f} times its rate", flush=True)
     if arguments.kernelbench:
         out = arguments.out / "kernelbench"
         compare_verdicts(pairs, strict, len(compared), arguments.kernelbench, runtime.toolchain, out)
