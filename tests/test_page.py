@@ -102,6 +102,13 @@ def test_the_large_overview_fits_a_screen_and_ranks_as_the_json_does(page, large
     expect(page.get_by_role("link", name=f"Not counted ({len(data['omissions']):,})")).to_be_visible()
 
 
+@pytest.mark.parametrize(("fields", "shown"), [({}, "0%"), ({"timing": None}, "")])
+def test_a_pass_that_was_not_timed_is_not_shown_as_slow(page, tmp_path, fields, shown):
+    save_result(stored_result(speedup=0.4, **fields), tmp_path / "results")
+    page.goto(rendered(tmp_path)[0])
+    assert column(page, "standings", 5) == [shown]
+
+
 def test_filters_live_in_the_address_and_back_undoes_them(page, large):
     page.goto(large[1])
     shown = page.locator("h3", has_text=re.compile("^Problems"))

@@ -44,7 +44,7 @@ function overview() {
     section(
       "Standings",
       `on ${counted(scored.length, "problem")}; “=” is a tie`,
-      standingsTable(listed, scored.length),
+      standingsTable(listed, scored.length, hasTimes),
     ),
     section(
       "fast_p",
@@ -63,7 +63,7 @@ function overview() {
   );
 }
 
-function standingsTable(rows, problems) {
+function standingsTable(rows, problems, hasTimes) {
   const notes = (row) => {
     const counts = [
       [row.failed, "failed"],
@@ -85,7 +85,7 @@ function standingsTable(rows, problems) {
   const fast = (p) => ({
     title: `fast_${p}`,
     kind: "number",
-    cell: (row) => percent(row.fast(p)),
+    cell: (row) => (hasTimes ? percent(row.fast(p)) : ""),
     order: (row) => row.fast(p),
   });
   const columns = [
