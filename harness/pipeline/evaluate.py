@@ -356,7 +356,7 @@ STAGES: tuple[Stage[Evaluation], ...] = (
     Stage("time", "warming up", _SHARED, Evaluation.warm_up, _is_timed),
     _check_stage("check", "checking", _ALONE, Step.EXCLUSIVE),
     Stage("time", "timing", _ALONE, Evaluation.time, _is_timed),
-    # The device isn't shared in between, because waiting for the other judges to pause again takes longer.
+    # The device is kept from the timing on, because pausing the other judges again is slower than tracing.
     Stage("profile", "finding which kernels ran", _ALONE, Evaluation.profile),
     Stage("profile", "reading the GPU's counters", _ALONE, Evaluation.analyse_kernels, _profiles_a_gpu),
     _check_stage("check", "trying extreme inputs", _SHARED, Step.LAST),

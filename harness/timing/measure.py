@@ -81,7 +81,7 @@ def subtract_clock_overhead(pair: ModelPair) -> None:
 
 
 def _start_profilers(pair: ModelPair) -> None:
-    """Start both sides' profilers at the same time. That is slow, and runs no kernel."""
+    """Start both sides' profilers at the same time, because that is slow."""
     if not pair.reference.trace:
         pair.reference.start_profiler()
     pair.solution.worker.post(StartProfiler())

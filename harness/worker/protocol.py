@@ -460,7 +460,7 @@ class MeasureClockOverhead(Request[float]):
 
 @dataclass(frozen=True)
 class StartProfiler(Request[None]):
-    pausable = True
+    pass
 
 
 @dataclass(frozen=True)
