@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import json
 import subprocess
+import sys
 import time
 
 import psutil
@@ -61,15 +62,35 @@ def test_judges_that_share_a_gpu_keep_their_verdicts_apart(checkout, write, tmp_
     assert statuses == [forwards[forward] for forward in samples], done.stderr
 
 
+def unset_shared_memory_case():
+    entry = load_solution(ROOT / "tests/gallery/solutions/silu.cuda.py")
+    unset = dataclasses.replace(entry, source=f"{entry.source}\nModelNew = ReadsUnsetSharedMemory\n")
+    return ROOT / "tests/gallery/problems/silu.py", unset
+
+
 @pytest.mark.gpu
 def test_busy_neighbours_hide_no_read_of_unset_shared_memory():
-    problem, path = ROOT / "tests/gallery/problems/silu.py", ROOT / "tests/gallery/solutions/silu.cuda.py"
-    entry = load_solution(path)
-    unset = dataclasses.replace(entry, source=f"{entry.source}\nModelNew = ReadsUnsetSharedMemory\n")
+    problem, unset = unset_shared_memory_case()
     busy = solution_source("for _ in range(2000): y = torch.nn.functional.silu(x)\nreturn y")
     with Evaluator() as evaluator:
         results = evaluator.evaluate_many([(problem, busy), (problem, unset)] * 6, timed=False)
     assert [result.status for result in results] == ["pass", "incorrect"] * 6
+
+
+@pytest.mark.gpu
+def test_another_program_hides_no_read_of_unset_shared_memory():
+    script = (
+        "import torch; x = torch.ones(4096, 4096).cuda(); print(flush=True)\nwhile 1: (x @ x).sum().item()"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as other:
+        try:
+            other.stdout.readline()
+            with Evaluator() as evaluator:
+                results = [evaluator.evaluate(*unset_shared_memory_case(), timed=False) for _ in range(4)]
+            assert other.poll() is None
+        finally:
+            other.kill()
+    assert [result.status for result in results] == ["incorrect"] * 4
 
 
 def results_in(folder):

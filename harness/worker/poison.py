@@ -57,6 +57,8 @@ class PoisonedMemory(OperatorMode):
             if not self._target.runs_on_host:
                 # That may be on another stream, which has no reason to wait for the poison.
                 torch.cuda.current_stream().synchronize()
+                # That wait let other processes' kernels in. The launch queues right behind this poison.
+                self._target.poison_on_chip_memory(self._poison)
         return moved
 
     def _read_oldest(self) -> None:
