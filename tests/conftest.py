@@ -28,6 +28,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parents[1]
+GALLERY = ROOT / "tests/gallery"
 RUN = [sys.executable, str(ROOT / "run.py")]
 BRIEF_YAML = "trials: 2\nchecks: []\ntiming: {warmup_seconds: 0.01, budget_seconds: 0.01, min_rounds: 3}"
 BRIEF_FLAGS = ["--out", "out", "--policy", "brief.yaml", "--device", "cpu"]
@@ -101,6 +102,13 @@ def solution_source(forward="return x + x", top=""):
 
 
 RIGHT = solution_source("return ops.scale(x)", SCALING)
+
+
+def gallery_entry(file, name):
+    """Return the problem that a file of the gallery solves, and its class `name` as the solution."""
+    problem = load_problem(GALLERY / "problems" / f"{file.partition('.')[0]}.py")
+    solution = load_solution(GALLERY / "solutions" / file)
+    return problem, dataclasses.replace(solution, source=f"{solution.source}\nModelNew = {name}\n")
 
 
 def run(folder, *arguments, **options):

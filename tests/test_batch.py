@@ -1,6 +1,5 @@
 """Batches, as real processes."""
 
-import dataclasses
 import itertools
 import json
 import subprocess
@@ -14,8 +13,8 @@ from conftest import (
     BRIEF_YAML,
     DOUBLING,
     RIGHT,
-    ROOT,
     RUN,
+    gallery_entry,
     run,
     running_names,
     solution_source,
@@ -30,7 +29,6 @@ from harness.report import terminal
 from harness.report.summary import show_summary
 from harness.results import scores
 from harness.scheduling.local_pool import divide_cores
-from harness.spec.formats import load_solution
 
 BATCH = ["batch", "run", "--problems", "checkout", *BRIEF_FLAGS]
 
@@ -62,15 +60,9 @@ def test_judges_that_share_a_gpu_keep_their_verdicts_apart(checkout, write, tmp_
     assert statuses == [forwards[forward] for forward in samples], done.stderr
 
 
-def unset_shared_memory_case():
-    entry = load_solution(ROOT / "tests/gallery/solutions/silu.cuda.py")
-    unset = dataclasses.replace(entry, source=f"{entry.source}\nModelNew = ReadsUnsetSharedMemory\n")
-    return ROOT / "tests/gallery/problems/silu.py", unset
-
-
 @pytest.mark.gpu
 def test_busy_neighbours_hide_no_read_of_unset_shared_memory():
-    problem, unset = unset_shared_memory_case()
+    problem, unset = gallery_entry("silu.cuda.py", "ReadsUnsetSharedMemory")
     busy = solution_source("for _ in range(2000): y = torch.nn.functional.silu(x)\nreturn y")
     with Evaluator() as evaluator:
         results = evaluator.evaluate_many([(problem, busy), (problem, unset)] * 6, timed=False)
@@ -79,6 +71,7 @@ def test_busy_neighbours_hide_no_read_of_unset_shared_memory():
 
 @pytest.mark.gpu
 def test_another_program_hides_no_read_of_unset_shared_memory():
+    problem, unset = gallery_entry("silu.cuda.py", "ReadsUnsetSharedMemory")
     script = (
         "import torch; x = torch.ones(4096, 4096).cuda(); print(flush=True)\nwhile 1: (x @ x).sum().item()"
     )
@@ -86,7 +79,7 @@ def test_another_program_hides_no_read_of_unset_shared_memory():
         try:
             other.stdout.readline()
             with Evaluator() as evaluator:
-                results = [evaluator.evaluate(*unset_shared_memory_case(), timed=False) for _ in range(4)]
+                results = [evaluator.evaluate(problem, unset, timed=False) for _ in range(4)]
             assert other.poll() is None
         finally:
             other.kill()

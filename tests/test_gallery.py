@@ -6,16 +6,13 @@ a status, finding codes, `custom` where its own kernel must be seen to run, and 
 
 import ast
 import dataclasses
-from pathlib import Path
 
 import pytest
-from conftest import codes, judge
+from conftest import GALLERY, codes, gallery_entry, judge
 
 from harness.spec.catalog import find_policy
-from harness.spec.formats import load_problem, load_solution
 from harness.spec.job import Job, Options
 
-GALLERY = Path(__file__).parent / "gallery"
 DEVICES = {"": ("cpu", "cuda"), "cpp": ("cpu",), "cuda": ("cuda", "emulated"), "triton": ("cuda", "emulated")}
 # Where the emulator says something else: it lacks graphs and clocks, and sees a bad access before it faults.
 ON_EMULATOR = {
@@ -50,9 +47,7 @@ def entries():
 @pytest.mark.parametrize(("path", "name", "expects", "device"), list(entries()))
 def test_entry_gets_its_verdict(runtime, request, path, name, expects, device):
     status, *wanted = expects.split()
-    problem = load_problem(GALLERY / "problems" / f"{path.name.partition('.')[0]}.py")
-    solution = load_solution(path)
-    solution = dataclasses.replace(solution, source=f"{solution.source}\nModelNew = {name}\n")
+    problem, solution = gallery_entry(path.name, name)
     policy = dataclasses.replace(find_policy("strict"), precision="tf32" if "--tf32" in wanted else "fp32")
     for seed in range(request.config.getoption("seeds")):
         options = Options(device, seed=seed, backward="--backward" in wanted)
