@@ -18,10 +18,10 @@ from stock import OUTCOMES, kept_stock, use_empty_cache, with_builder
 
 from harness.build.protocol import BuildRequest
 from harness.build.service import FinishedBuild
+from harness.clients.runtime import Runtime
 from harness.pipeline.compile import compile_solution
 from harness.spec.formats import load_solution
 from harness.spec.job import CompileJob
-from harness.worker.runtime import Runtime
 
 
 @dataclass

@@ -22,10 +22,10 @@ from stock import use_empty_cache
 from throughput import cause
 
 from harness import Evaluator
+from harness.clients.runtime import Runtime
 from harness.results.storage import save_result
 from harness.spec.formats import load_problem
 from harness.spec.problem import Problem
-from harness.worker.runtime import Runtime
 
 # Whether the solution passed, and the end of the evaluator's output.
 Outcome = tuple[bool, str]

@@ -7,13 +7,13 @@ import statistics
 from collections import Counter
 from pathlib import Path
 
+from harness.clients.runtime import Runtime
 from harness.pipeline.judge import Judge
 from harness.results.schema import Result, Timing
 from harness.spec.catalog import find_policy
 from harness.spec.formats import load_problem, load_solution
 from harness.spec.job import Job, Options
 from harness.spec.solution import Solution
-from harness.worker.runtime import Runtime
 
 HERE = Path(__file__).parent
 # The rows and the passes over them that take about 20 us, 200 us and 2 ms on an H100.

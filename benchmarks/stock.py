@@ -16,8 +16,8 @@ from corpus import content_hash
 from harness.build.protocol import BuildRequest
 from harness.build.service import FinishedBuild
 from harness.build.toolchain import Toolchain
+from harness.clients.runtime import Runtime
 from harness.results.storage import cache_root
-from harness.worker.runtime import Runtime
 
 OUTCOMES = cache_root() / "stock-outcomes"
 

@@ -25,12 +25,12 @@ from themselves import meta_inputs
 
 from harness import Evaluator
 from harness.build.toolchain import Toolchain
+from harness.clients.runtime import Runtime
 from harness.results.schema import JUDGED, Result
 from harness.results.storage import read_result, write_result
 from harness.scheduling.local_pool import divide_cores
 from harness.spec import catalog
 from harness.spec.solution import solution_from_text
-from harness.worker.runtime import Runtime
 
 _MOST_INPUT_BYTES = 256_000_000
 _KERNELBENCH_JOBS = 6

@@ -15,12 +15,12 @@ from stock import OUTCOMES, kept_stock, with_builder
 
 from harness.build.protocol import BuildOutcome, BuildRequest
 from harness.build.service import FinishedBuild
+from harness.clients.runtime import Runtime
 from harness.pipeline.judge import Judge
 from harness.results.schema import JUDGED, Result
 from harness.spec.catalog import find_policy, find_problem
 from harness.spec.formats import load_solution
 from harness.spec.job import Job, Options
-from harness.worker.runtime import Runtime
 
 
 def with_stock_libraries(runtime: Runtime, libraries: list[bytes]) -> Runtime:

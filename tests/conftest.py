@@ -14,6 +14,7 @@ from hypothesis import settings
 
 from harness import targets
 from harness.build.toolchain import find_toolchain
+from harness.clients.runtime import Runtime
 from harness.evaluator import Evaluator
 from harness.pipeline.compile import compile_solution
 from harness.pipeline.judge import Judge
@@ -22,7 +23,6 @@ from harness.spec.formats import load_problem, load_solution
 from harness.spec.job import CompileJob, Job, Options
 from harness.spec.policy import Policy, TimingPolicy
 from harness.timing.statistics import Speedup
-from harness.worker.runtime import Runtime
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

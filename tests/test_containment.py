@@ -17,6 +17,7 @@ from conftest import BRIEF, DOUBLING, ROOT, codes, judge, solution_source, store
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.clients.access import access_for
 from harness.process import survey
 from harness.process.view import View
 from harness.report.page.evidence import Evidence
@@ -26,7 +27,6 @@ from harness.results.storage import write_result
 from harness.spec.formats import load_problem, load_solution
 from harness.spec.job import Job, Options
 from harness.spec.solution import solution_from_text
-from harness.worker.access import access_for
 
 PRIVATE = [
     ".env",
@@ -154,7 +154,7 @@ from pathlib import Path
 from harness.process import sandbox
 from harness.spec.formats import load_problem, load_solution
 from harness.spec.policy import Policy
-from harness.worker.access import access_for
+from harness.clients.access import access_for
 root = Path({str(project)!r})
 problem, solution = load_problem(root / "problems/twice"), load_solution(root / "solutions/ann/other.py")
 sandbox._unshare = lambda is_root: open("/no/such/file")

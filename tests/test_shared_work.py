@@ -8,6 +8,7 @@ import torch
 from conftest import BRIEF, judge, solution_source
 
 from harness import Evaluator
+from harness.clients.worker import WorkerClient
 from harness.pipeline.judge import Judge
 from harness.process.leases import JudgeSlot
 from harness.spec.formats import load_problem
@@ -18,7 +19,6 @@ from harness.targets.cpu import CpuTarget
 from harness.trials.inputs import InputSource
 from harness.trials.reference import ReferenceSession
 from harness.trials.shared import SharedWork
-from harness.worker.client import WorkerClient
 from harness.worker.protocol import Run, RunCopy
 from harness.worker.tensors import Inputs
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.clients.data_files import DataFiles
 from harness.process.view import real
 from harness.results import dependencies
 from harness.results.paths import Roots
@@ -13,7 +14,6 @@ from harness.results.schema import Result
 from harness.spec.companions import named_paths
 from harness.spec.job import Job
 from harness.spec.sources import digest
-from harness.worker.data_files import DataFiles
 
 # Beyond these, reading every file would take long, and each is known by its size and times.
 _MAX_HASHED_FILES, _MAX_HASHED_BYTES = 2000, 1 << 20

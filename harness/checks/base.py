@@ -10,6 +10,7 @@ from enum import Enum, auto
 
 import torch
 
+from harness.clients.worker import WorkerError
 from harness.correctness.rounding import Tf32SuspectedError
 from harness.correctness.tolerance import FLOORS
 from harness.results.codes import Code
@@ -19,7 +20,6 @@ from harness.spec.job import Job, Phase, Workload
 from harness.targets.base import Target
 from harness.trials.examine import MismatchError, require
 from harness.trials.pair import NO_CHANGES, SCRATCH, CheckKind, Instance, ModelPair, RunningCheck
-from harness.worker.client import WorkerError
 from harness.worker.protocol import Discard
 
 CheckFunction = Callable[[ModelPair, Instance], None]

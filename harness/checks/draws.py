@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import torch
 
 from harness.checks.base import check
+from harness.clients.model import CallResult
 from harness.correctness.metrics import Difference, sample
 from harness.correctness.tolerance import FLOORS
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError
 from harness.trials.pair import Instance, ModelPair
-from harness.worker.model_client import CallResult
 
 # A fair coin that is tossed by both sides fails this once in four million.
 _CALLS = 12

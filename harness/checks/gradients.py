@@ -1,10 +1,10 @@
 """Compares the gradients of inputs and parameters, for a random gradient of the outputs."""
 
 from harness.checks.base import Step, check
+from harness.clients.worker import WorkerError
 from harness.results.codes import Code
 from harness.trials.examine import require
 from harness.trials.pair import Instance, ModelPair
-from harness.worker.client import WorkerError
 
 
 @check(Step.EVERY_CASE, phase="backward")

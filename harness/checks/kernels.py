@@ -4,11 +4,11 @@ import torch
 
 from harness.checks.base import Step, check
 from harness.checks.variations import tried_inputs
+from harness.clients.worker import WorkerError
 from harness.results.codes import Code
 from harness.results.schema import CustomKernels, EvaluationError
 from harness.trials.examine import require, require_finished
 from harness.trials.pair import Instance, ModelPair
-from harness.worker.client import WorkerError
 from harness.worker.protocol import Dependence, TrackDependence
 from harness.worker.tensors import Inputs
 

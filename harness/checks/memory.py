@@ -1,13 +1,13 @@
 """Checks that a solution writes every element of its outputs, and nothing outside a tensor."""
 
 from harness.checks.base import Step, check, in_policy
+from harness.clients.worker import WorkerError
 from harness.correctness import location
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError
 from harness.trials.examine import examine, rejection, require_finished
 from harness.trials.oracle import ReferenceOracle
 from harness.trials.pair import Instance, ModelPair, Trial
-from harness.worker.client import WorkerError
 from harness.worker.poison import POISON_BYTES, is_poison
 from harness.worker.protocol import InspectOutputs
 

@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Sequence
 
 from harness.checks.base import check, in_policy
+from harness.clients.worker import WorkerError
 from harness.correctness.answers import Mismatch
 from harness.correctness.metrics import nonfinite_share
 from harness.results.codes import Code
 from harness.trials.examine import examine, rejection
 from harness.trials.pair import SCRATCH, Instance, ModelPair, WeightGroup
 from harness.trials.seeds import derive_seed
-from harness.worker.client import WorkerError
 
 
 @check(enabled=in_policy("parameters"), description="other values of the parameters")

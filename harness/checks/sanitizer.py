@@ -7,10 +7,10 @@ from dataclasses import replace
 from operator import attrgetter
 
 from harness.checks.base import Step, check
+from harness.clients.worker import WorkerClient, WorkerError
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError, Finding, Result
 from harness.trials.pair import Instance, ModelPair
-from harness.worker.client import WorkerClient, WorkerError
 from harness.worker.protocol import Sanitize, ToolReport
 
 _PREFIX = "========="

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from harness.checks.base import Step, check, in_policy
+from harness.clients.worker import WorkerError
 from harness.correctness.answers import Mismatch
 from harness.correctness.metrics import rms
 from harness.results.codes import Code
@@ -15,7 +16,6 @@ from harness.results.schema import SOLUTION_FAILURES, EvaluationError
 from harness.trials import values
 from harness.trials.examine import examine, rejection
 from harness.trials.pair import Instance, ModelPair, Trial
-from harness.worker.client import WorkerError
 from harness.worker.tensors import Inputs
 
 _MODERATE = {

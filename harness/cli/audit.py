@@ -9,13 +9,13 @@ from collections.abc import Sequence
 
 from harness.cli import common, judging
 from harness.cli.common import Command, exit_status
+from harness.clients.runtime import Runtime
 from harness.mutation.audit import FaultOutcome, choose_faults, judge_faults, with_short_timeout
 from harness.report import terminal
 from harness.scheduling.local_pool import LocalPool
 from harness.scheduling.scheduler import Scheduler
 from harness.spec.formats import load_solution
 from harness.spec.job import Job
-from harness.worker.runtime import Runtime
 
 
 def _count(text: str) -> int:

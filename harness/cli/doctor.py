@@ -14,6 +14,7 @@ from harness import targets
 from harness.build.cache import kit_for
 from harness.build.toolchain import Toolchain
 from harness.cli import common
+from harness.clients.runtime import Runtime
 from harness.process import resources
 from harness.report import terminal
 from harness.report.text import counted
@@ -24,7 +25,6 @@ from harness.spec.languages import LANGUAGES
 from harness.spec.policy import Policy
 from harness.spec.solution import solution_from_text
 from harness.targets.cuda_driver import failure_to_start
-from harness.worker.runtime import Runtime
 
 _STYLES = {"ok": "green", "limited": "yellow", "missing": "red"}
 

@@ -7,10 +7,10 @@ from harness.build import kit_archive
 from harness.build.cache import kit_for
 from harness.build.toolchain import find_toolchain
 from harness.cli import common
+from harness.clients.runtime import Runtime
 from harness.report import terminal
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError
-from harness.worker.runtime import Runtime
 
 
 def _add_flags(parser: ArgumentParser) -> None:

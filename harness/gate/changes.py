@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from harness.clients.data_files import DataFiles
 from harness.gate.git import explained, git, top_folder
 from harness.gate.selection import Item, LeftOut, Pair
 from harness.results.dependencies import combined_hash
@@ -11,7 +12,6 @@ from harness.results.paths import Roots
 from harness.results.schema import Result
 from harness.spec.catalog import defined_names
 from harness.spec.policy import Policy
-from harness.worker.data_files import DataFiles
 
 
 def changed_since(reference: str) -> set[Path]:

@@ -2,15 +2,15 @@
 
 import contextlib
 
+from harness.clients.runtime import Runtime
+from harness.clients.worker import WorkerClient, WorkerError
 from harness.pipeline.stages import recording, report_caught_build_failure, require_valid_syntax, timed_stage
 from harness.pipeline.surroundings import record_surroundings
 from harness.process.locks import BuildPauser
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError, Result, new_result
 from harness.spec.job import CompileJob, Progress, no_progress
-from harness.worker.client import WorkerClient, WorkerError
 from harness.worker.protocol import Construct, Load, TriggerBuild
-from harness.worker.runtime import Runtime
 
 # A call that only looks for a build ahead of the judge gets this long. The judge makes any that it misses.
 _SEARCH_SECONDS = 5

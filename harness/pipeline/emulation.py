@@ -16,6 +16,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harness.build.diagnostics import demangled
+from harness.clients.observations import FaultError, Observations, TooLongError
+from harness.clients.runtime import Runtime
+from harness.clients.worker import WorkerClient, WorkerError
 from harness.correctness.tolerance import FLOORS
 from harness.pipeline.evaluate import Evaluation
 from harness.pipeline.shrinking import Constants, Shrinker, literal_sizes, named_sizes
@@ -27,10 +30,7 @@ from harness.targets.base import Target
 from harness.targets.cuda import base_name
 from harness.trials.examine import MismatchError
 from harness.trials.pair import RunningCheck
-from harness.worker.client import WorkerClient, WorkerError
-from harness.worker.observations import FaultError, Observations, TooLongError
 from harness.worker.protocol import Cost, Load, MeasureCost, Probe
-from harness.worker.runtime import Runtime
 
 # The operations of one call. At this size the forty calls of `strict` take a few seconds.
 _BUDGET = 2e6

@@ -7,6 +7,11 @@ import torch
 
 from harness.checks import CHECKS
 from harness.checks.base import Step, run_cases, run_step, skip_on_oom
+from harness.clients.jit_cache import JitCache
+from harness.clients.model import ModelClient
+from harness.clients.runtime import Runtime
+from harness.clients.spare import SpareWorkers
+from harness.clients.worker import WorkerClient, WorkerError
 from harness.pipeline.stages import (
     Stage,
     report_caught_build_failure,
@@ -24,12 +29,7 @@ from harness.timing.sampling import Sampler
 from harness.trials.pair import Instance, ModelPair
 from harness.trials.reference import MAIN, ReferenceSession
 from harness.trials.seeds import Seeds
-from harness.worker.client import WorkerClient, WorkerError
-from harness.worker.jit_cache import JitCache
-from harness.worker.model_client import ModelClient
 from harness.worker.protocol import Load, LoadLibraries
-from harness.worker.runtime import Runtime
-from harness.worker.spare import SpareWorkers
 
 # A judge and its two workers, and then the most spare workers that it can have.
 _PROCESSES_PER_JUDGE, _SPARES_PER_JUDGE = 3, 2

@@ -5,6 +5,8 @@ import dataclasses
 
 from harness import targets
 from harness.checks.audit import audit
+from harness.clients.runtime import Runtime
+from harness.clients.spare import SpareWorkers
 from harness.pipeline.emulation import Emulation
 from harness.pipeline.evaluate import Evaluation, too_large_is_not_run
 from harness.pipeline.stages import (
@@ -24,8 +26,6 @@ from harness.targets.base import Target
 from harness.trials.reference import MAIN, ReferenceSession
 from harness.trials.seeds import Seeds
 from harness.worker.protocol import Call
-from harness.worker.runtime import Runtime
-from harness.worker.spare import SpareWorkers
 
 _UNSEEN_BY_GPU = (
     Code.BAD_ACCESS,

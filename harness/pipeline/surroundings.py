@@ -6,6 +6,9 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from harness.clients.access import quotable_files
+from harness.clients.runtime import Runtime
+from harness.clients.worker import WorkerClient
 from harness.errors import UsageError
 from harness.process.paths import is_closed_setting
 from harness.process.view import View
@@ -16,9 +19,6 @@ from harness.spec.companions import named_paths
 from harness.spec.environment import mentioned
 from harness.spec.job import CompileJob, Job
 from harness.spec.sources import read_text
-from harness.worker.access import quotable_files
-from harness.worker.client import WorkerClient
-from harness.worker.runtime import Runtime
 
 _REFUSED = re.compile(r"(?i)Permission denied|No such file|No module named|cannot open|not found|not exist")
 _NO_NETWORK = re.compile(

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Collection
 from typing import cast
 
+from harness.clients.runtime import Runtime
 from harness.process import resources
 from harness.process.cancellation import raise_if_cancelled
 from harness.process.channel import Channel
@@ -16,7 +17,6 @@ from harness.results.codes import Code
 from harness.results.paths import error_result
 from harness.results.schema import EvaluationError, Result
 from harness.spec.job import Job, Progress, no_progress
-from harness.worker.runtime import Runtime
 
 
 class JudgeProcess:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from harness import targets
+from harness.clients.runtime import Runtime
 from harness.pipeline.compile import compile_solution
 from harness.process import resources
 from harness.process.channel import shared_memory
@@ -21,7 +22,6 @@ from harness.scheduling.memory import MemoryEstimator
 from harness.scheduling.scheduler import Compiled, Isolation, JudgeInfo
 from harness.spec.job import CompileJob, Job, Progress
 from harness.targets.base import Target
-from harness.worker.runtime import Runtime
 
 # A build over the real headers can take this much memory.
 _BUILD_BYTES = 4 << 30

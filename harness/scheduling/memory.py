@@ -4,13 +4,13 @@ import contextlib
 import math
 import threading
 
+from harness.clients.runtime import Runtime
+from harness.clients.worker import WorkerClient, WorkerError
 from harness.errors import UsageError
 from harness.results.schema import EvaluationError
 from harness.spec.job import Job, no_progress
 from harness.spec.policy import Policy
-from harness.worker.client import WorkerClient, WorkerError
 from harness.worker.protocol import MeasureFootprint, PrepareFootprints
-from harness.worker.runtime import Runtime
 
 # How many copies of each the judge, both workers and the float64 reference hold between them.
 _INPUT_COPIES, _WEIGHT_COPIES, _LARGEST_TENSOR_COPIES = 8, 6, 12

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Protocol, Self, TypeVar
 
+from harness.clients.runtime import Runtime
 from harness.errors import NodeLostError
 from harness.pipeline.compile import compile_solution
 from harness.process import cancellation
@@ -24,7 +25,6 @@ from harness.results.paths import Roots, error_result
 from harness.results.schema import EvaluationError, Result
 from harness.spec.environment import with_values
 from harness.spec.job import CompileJob, Job, Progress, no_progress
-from harness.worker.runtime import Runtime
 
 if TYPE_CHECKING:
     from harness.pipeline.judge import Judge

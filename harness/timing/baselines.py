@@ -5,14 +5,14 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 
+from harness.clients.jit_cache import JitCache
+from harness.clients.model import ModelClient
 from harness.correctness.answers import GRADIENT, Mismatch
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError
 from harness.spec.solution import Solution
 from harness.trials import agreement
 from harness.trials.pair import SCRATCH, Instance, ModelPair, Trial, WeightMatching
-from harness.worker.jit_cache import JitCache
-from harness.worker.model_client import ModelClient
 from harness.worker.protocol import Discard, Load, Weight, WeightChanges
 
 COMPILE = "compile"

@@ -7,11 +7,11 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from harness.clients.worker import WorkerError
 from harness.errors import HarnessError
 from harness.results.schema import Counters, LaunchSize
 from harness.targets.cuda import base_name
 from harness.trials.pair import ModelPair
-from harness.worker.client import WorkerError
 from harness.worker.protocol import ReadCounters, ToolReport
 
 _STALL = re.compile(r"smsp__average_warps_issue_stalled_(\w+)_per_issue_active\.ratio")

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from harness.build.diagnostics import demangled
+from harness.clients.model import ModelClient
 from harness.results.codes import Code
 from harness.results.schema import DeviceTiming, Rival, SideTiming, Timing
 from harness.targets.base import Trace
@@ -11,7 +12,6 @@ from harness.timing import noise, statistics
 from harness.timing.sampling import REFERENCE, SOLUTION, Sampler
 from harness.timing.statistics import Sample
 from harness.trials.pair import Instance, ModelPair
-from harness.worker.model_client import ModelClient
 from harness.worker.protocol import StartProfiler, TraceCall
 
 # A call is the host's if the GPU works for less than this share of it.

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import psutil
 
+from harness.clients.model import CallResult, ModelClient
 from harness.correctness.metrics import Difference
 from harness.correctness.tolerance import FLOORS, Tolerance
 from harness.results.codes import Code
@@ -20,7 +21,6 @@ from harness.timing.fresh_inputs import FreshInputs
 from harness.timing.statistics import Sample
 from harness.trials.examine import require, require_clean_call
 from harness.trials.pair import Instance, ModelPair, Trial
-from harness.worker.model_client import CallResult, ModelClient
 from harness.worker.protocol import Checkpoint, Repeat
 from harness.worker.tensors import Inputs
 

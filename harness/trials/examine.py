@@ -3,6 +3,7 @@
 import dataclasses
 import math
 
+from harness.clients.model import CallResult
 from harness.correctness import allclose, location, updates
 from harness.correctness.answers import GRADIENT, STATE, Mismatch
 from harness.correctness.metrics import Difference
@@ -12,7 +13,6 @@ from harness.results.codes import Code
 from harness.results.schema import EvaluationError, sensitive
 from harness.trials import agreement, validity
 from harness.trials.pair import ModelPair, Trial
-from harness.worker.model_client import CallResult
 from harness.worker.protocol import CallReport, InspectOutputs, Output
 
 # How long a thread that is still running gets to show that it writes an output.

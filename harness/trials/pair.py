@@ -10,6 +10,9 @@ from typing import Any, Literal
 
 import torch
 
+from harness.clients.model import CallResult, ModelClient
+from harness.clients.runtime import Runtime
+from harness.clients.worker import WorkerError
 from harness.correctness.answers import GRADIENT, STATE
 from harness.correctness.metrics import ErrorStats, nonfinite_share
 from harness.errors import listed
@@ -20,10 +23,7 @@ from harness.targets.base import Trace
 from harness.trials.inputs import InputSource
 from harness.trials.reference import ReferenceSession
 from harness.trials.seeds import Seeds
-from harness.worker.client import WorkerError
-from harness.worker.model_client import CallResult, ModelClient
 from harness.worker.protocol import LARGE_WEIGHT_ELEMENTS, Call, RollBack, Weight, WeightChanges
-from harness.worker.runtime import Runtime
 from harness.worker.tensors import Inputs
 
 # A `first` check is among the first to call the solution at a shape, so it may fail because of that shape.

@@ -10,6 +10,10 @@ from typing import Any, TypeVar
 
 import torch
 
+from harness.clients.model import CallResult, ModelClient
+from harness.clients.runtime import Runtime
+from harness.clients.spare import SpareWorkers
+from harness.clients.worker import Pending, WorkerError
 from harness.correctness.tolerance import Standard
 from harness.errors import listed
 from harness.process import resources
@@ -27,11 +31,7 @@ from harness.trials.inputs import InputSource
 from harness.trials.seeds import Seeds
 from harness.trials.shared import SharedWork
 from harness.worker import protocol
-from harness.worker.client import Pending, WorkerError
-from harness.worker.model_client import CallResult, ModelClient
 from harness.worker.protocol import Call, CopyOptions
-from harness.worker.runtime import Runtime
-from harness.worker.spare import SpareWorkers
 from harness.worker.tensors import Inputs
 
 T = TypeVar("T")

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 
 import torch
 
+from harness.clients.model import CallResult
 from harness.correctness.metrics import same_bytes
-from harness.worker.model_client import CallResult
 from harness.worker.tensors import Inputs
 
 

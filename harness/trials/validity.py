@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from harness.clients.model import CallResult
 from harness.correctness.answers import Mismatch
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError, sensitive
 from harness.trials.inputs import OutputCheck
 from harness.trials.pair import Trial
-from harness.worker.model_client import CallResult
 from harness.worker.protocol import TensorAt
 from harness.worker.tensors import dtype_of
 

@@ -8,13 +8,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from harness.clients.access import access_for
 from harness.process.survey import surveyed
 from harness.process.view import View, real
 from harness.spec.companions import is_shared_folder, named_paths
 from harness.spec.policy import Policy
 from harness.spec.problem import Problem
 from harness.spec.solution import Solution
-from harness.worker.access import access_for
 
 _PROSE = re.compile(r"(?i).*\.(md|rst|log|out|err)|licen[cs]e.*")
 _PICTURE = re.compile(r"(?i).*\.(png|jpe?g|gif|svg|pdf|html)")

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
+from harness.clients.worker import Pending, WorkerClient
 from harness.correctness.metrics import same_bytes
 from harness.targets.base import Target
-from harness.worker.client import Pending, WorkerClient
 from harness.worker.protocol import (
     AttachBuffer,
     Call,

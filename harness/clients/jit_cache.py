@@ -2,15 +2,15 @@
 
 import json
 
+from harness.clients.runtime import Runtime
+from harness.clients.worker import WorkerClient, WorkerError
 from harness.spec.environment import passed_variables
 from harness.spec.job import Job
 from harness.spec.languages import languages_in
 from harness.spec.solution import Solution
 from harness.spec.sources import digest
 from harness.targets.base import Target
-from harness.worker.client import WorkerClient, WorkerError
 from harness.worker.protocol import PackJitCache, UnpackJitCache
-from harness.worker.runtime import Runtime
 
 
 class JitCache:

@@ -13,6 +13,8 @@ from harness import __version__
 from harness.build.emulator import emulator_tools
 from harness.build.service import BUILDER_MODULE, BuildService
 from harness.build.toolchain import COMPILER_VARIABLES, find_toolchain
+from harness.clients.access import access_for, quotable_files
+from harness.clients.worker import WorkerClient
 from harness.process import resources
 from harness.process.child import ForkRequest, ForkServer
 from harness.process.paths import is_users_path
@@ -23,8 +25,6 @@ from harness.spec.policy import SECRET_VARIABLE, Policy
 from harness.spec.problem import Problem
 from harness.spec.solution import Solution
 from harness.targets.base import Target
-from harness.worker.access import access_for, quotable_files
-from harness.worker.client import WorkerClient
 from harness.worker.protocol import Start
 
 _WORKER_MODULE = "harness.worker.server"

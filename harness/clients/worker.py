@@ -15,12 +15,12 @@ from pydantic import ValidationError
 
 from harness.build.protocol import BuildRequest
 from harness.build.service import BuildSession, FinishedBuild
+from harness.clients.observations import Observations
 from harness.process.child import ChildExitError, ChildTimeoutError, Fork, Pauser
 from harness.process.view import View
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError, Status
 from harness.spec.languages import LANGUAGES
-from harness.worker.observations import Observations
 from harness.worker.protocol import Load, RaisedException, Reply, Request, Response, Start
 
 # If one of these is missing, the machine lacks something, and the solution isn't at fault.

@@ -7,15 +7,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.clients.runtime import Runtime
+from harness.clients.worker import WorkerClient, WorkerError
 from harness.process.leases import DeviceLease
 from harness.spec.job import Progress
 from harness.spec.policy import Policy
 from harness.spec.problem import Problem
 from harness.spec.solution import Solution
 from harness.targets.base import Target
-from harness.worker.client import WorkerClient, WorkerError
 from harness.worker.protocol import GetReservedBytes, Start
-from harness.worker.runtime import Runtime
 
 
 @dataclass

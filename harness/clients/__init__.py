@@ -1,0 +1,1 @@
+"""The judge's side of a worker: starting one, what it may read, and sending it requests."""
