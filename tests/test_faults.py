@@ -10,7 +10,7 @@ from conftest import DOUBLING, codes, solution_source
 from harness.process.channel import shared_memory
 from harness.spec.job import Options
 from harness.spec.policy import Limits, Policy
-from harness.trials.reference import ReferenceSession
+from harness.trials.memory import DeviceMemory
 
 FORK_MANY = (
     "import os, time\nfor _ in range(12):\n    if not os.fork():\n        time.sleep(60)\ntime.sleep(60)"
@@ -117,7 +117,7 @@ def test_a_broken_problem_is_not_the_solutions_fault(verdict, old, new, words):
 
 
 def test_releasing_memory_between_calls_changes_no_verdict(verdict, monkeypatch):
-    monkeypatch.setattr(ReferenceSession, "is_memory_tight", lambda _: True)
+    monkeypatch.setattr(DeviceMemory, "is_tight", lambda _: True)
     forwards = {"pass": "return x + x", "incorrect": "return x.abs() * 2"}
     problem = DOUBLING.replace("randn", "rand")
     assert [

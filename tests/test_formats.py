@@ -17,7 +17,7 @@ from harness.spec.formats import load_solution
 from harness.spec.formats.adapters import all_close
 from harness.spec.job import Job, Options
 from harness.spec.languages import languages_in, own_kernel_names
-from harness.trials.pair import ModelPair
+from harness.trials.constructor import Constructor
 
 TASK = """
 files:
@@ -185,11 +185,11 @@ def test_a_shapes_scaled_inputs_go_to_the_same_models(runtime, checkout, write, 
         init = f"    def __init__(self):\n        super().__init__(); self.w = torch.nn.Parameter({weight})\n"
         return MODEL.format("Model", factor).replace("    def forward", f"{init}    def forward")
 
-    root, construct, cases = checkout("kernelbench-com"), ModelPair.construct, []
+    root, construct, cases = checkout("kernelbench-com"), Constructor.construct, []
     write("set/hard/01_triple/reference.py", model("torch.rand(2) + 1", "self.w[0]"))
     write("set/hard/01_triple/solution.py", model("torch.zeros(2)", f"self.w[0] + {flaw}"))
     monkeypatch.setattr(
-        ModelPair, "construct", lambda pair, each: cases.append(each.workload.case) or construct(pair, each)
+        Constructor, "construct", lambda pair, each: cases.append(each.workload.case) or construct(pair, each)
     )
     result = judged(runtime, root, "kernelbench-com", "kernelbench-com")
     assert result.status == status, result.findings

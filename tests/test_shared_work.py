@@ -17,7 +17,7 @@ from harness.spec.policy import Policy
 from harness.spec.solution import solution_from_text
 from harness.targets.cpu import CpuTarget
 from harness.trials.inputs import InputSource
-from harness.trials.reference import ReferenceSession
+from harness.trials.memory import DeviceMemory
 from harness.trials.shared import SharedWork
 from harness.worker.protocol import Run, RunCopy
 from harness.worker.tensors import Inputs
@@ -60,7 +60,7 @@ def test_a_later_candidate_costs_no_draw_or_call_outside_its_timing(shared, writ
     post, draw, calls, seeds = WorkerClient.post, InputSource.draw, [], []
 
     def counted_post(worker, request, *rest):
-        if worker.is_reference and isinstance(request, Run | RunCopy) and shared._session._seeds.are_repeated:
+        if worker.is_reference and isinstance(request, Run | RunCopy) and shared._session.seeds.are_repeated:
             calls[-1].append(isinstance(request, RunCopy) and request.options.float64)
         return post(worker, request, *rest)
 
@@ -113,7 +113,7 @@ def test_a_crowded_device_costs_only_a_large_problem_its_shared_work(
     readings, releases = [], []
     monkeypatch.setattr(CpuTarget, "memory_bytes", lambda _: device_bytes)
     monkeypatch.setattr(CpuTarget, "memory_in_use", lambda _: readings.append(1) or 0.5)
-    monkeypatch.setattr(ReferenceSession, "release_cached_memory", lambda _: releases.append(1))
+    monkeypatch.setattr(DeviceMemory, "release", lambda _: releases.append(1))
     untimed = dataclasses.replace(POLICY, timing=dataclasses.replace(POLICY.timing, enabled=False))
     (job,) = jobs(write, "return x * self.weight", ["return self.weight * x"], policy=untimed)
     assert shared.evaluate(job).status == "pass"
@@ -122,8 +122,8 @@ def test_a_crowded_device_costs_only_a_large_problem_its_shared_work(
 
 @pytest.mark.gpu
 def test_a_solution_that_fills_the_gpu_counts_as_large_on_small_inputs(shared, write, monkeypatch):
-    releases, release = [], ReferenceSession.release_cached_memory
-    monkeypatch.setattr(ReferenceSession, "release_cached_memory", lambda it: releases.append(release(it)))
+    releases, release = [], DeviceMemory.release
+    monkeypatch.setattr(DeviceMemory, "release", lambda it: releases.append(release(it)))
     half = "torch.empty(torch.cuda.get_device_properties(0).total_memory // 2, dtype=torch.uint8, device=0)"
     policy = dataclasses.replace(BRIEF, timing=dataclasses.replace(BRIEF.timing, enabled=False))
     modest, hungry = jobs(

@@ -23,7 +23,7 @@ from harness.targets.base import Trace
 from harness.targets.cpu import CpuTarget
 from harness.timing import measure, noise, rates
 from harness.timing.sampling import Sampler
-from harness.trials.reference import ReferenceSession
+from harness.trials.session import ReferenceSession
 
 TIMING = dataclasses.replace(BRIEF.timing, min_rounds=10)
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

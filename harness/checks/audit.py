@@ -14,11 +14,13 @@ from harness.errors import listed
 from harness.results.codes import Code
 from harness.results.schema import Finding
 from harness.spec.sources import digest
-from harness.trials.pair import Instance, ModelPair
-from harness.trials.reference import MAIN, ReferenceSession
+from harness.trials.pair import ModelPair
+from harness.trials.reference import MAIN, Reference
 from harness.trials.seeds import derive_seed
+from harness.trials.trial import Instance
+from harness.worker.call import Call, CopyOptions
 from harness.worker.poison import POISON_BYTES
-from harness.worker.protocol import Call, Checkpoint, CopyOptions
+from harness.worker.protocol import Checkpoint
 from harness.worker.tensors import Inputs
 
 # A verdict tries this many inputs and parameters one by one. The `audit` command tries all.
@@ -40,7 +42,7 @@ def problem_audit(pair: ModelPair, instance: Instance) -> None:
     )
 
 
-def audit(reference: ReferenceSession, max_tensors: int | None = None) -> list[Finding]:
+def audit(reference: Reference, max_tensors: int | None = None) -> list[Finding]:
     """Find the problem's flaws, by calling copies of its reference. Inputs that it writes count as outputs.
 
     `max_tensors` limits how many inputs and parameters are tried one by one.
@@ -56,13 +58,13 @@ def _sampled(answer: Answer) -> Answer:
 
 
 class _Auditor:
-    def __init__(self, reference: ReferenceSession) -> None:
+    def __init__(self, reference: Reference) -> None:
         self.reference = reference
         self.inputs = self._draw(0)
         self.standard = reference.standard(self.inputs.tensors)
         # Memory that the reference never writes must not make it look random.
         poison = POISON_BYTES[0] if reference.work.leaves_memory_unwritten else None
-        self.call = Call(MAIN, reference.training, seed=_SEED, poison=poison)
+        self.call = Call(MAIN, reference.training, seed=_SEED).poisoned(poison)
 
     def _draw(self, number: int) -> Inputs:
         return self.reference.inputs.draw(derive_seed(_SEED, number))
@@ -146,7 +148,7 @@ class _Auditor:
         tensors, replacement = list(self.inputs.tensors), self._draw(draw).tensors[number : number + 1]
         if (
             len(tensors) < 2
-            or (self.reference.problem.rules and self.reference.problem.rules.inputs_are_scratch)
+            or self.reference.criteria.inputs_are_scratch
             or not replacement
             or replacement[0].shape != tensors[number].shape
             or are_equal(replacement[0], tensors[number])

@@ -10,7 +10,8 @@ from harness.correctness.metrics import Difference, sample
 from harness.correctness.tolerance import FLOORS
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError
-from harness.trials.pair import Instance, ModelPair
+from harness.trials.pair import ModelPair
+from harness.trials.trial import Instance
 
 # A fair coin that is tossed by both sides fails this once in four million.
 _CALLS = 12

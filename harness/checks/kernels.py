@@ -7,8 +7,11 @@ from harness.checks.variations import tried_inputs
 from harness.clients.worker import WorkerError
 from harness.results.codes import Code
 from harness.results.schema import CustomKernels, EvaluationError
-from harness.trials.examine import require, require_finished
-from harness.trials.pair import Instance, ModelPair
+from harness.trials.conduct import require_finished
+from harness.trials.examine import require
+from harness.trials.pair import ModelPair
+from harness.trials.trial import Instance
+from harness.worker.call import Traps
 from harness.worker.protocol import Dependence, TrackDependence
 from harness.worker.tensors import Inputs
 
@@ -19,7 +22,7 @@ def side_streams(pair: ModelPair, instance: Instance) -> None:
     reference, solution = pair.traces
     default_stream = {launch.stream for launch in reference.kernels[:1]}
     if {launch.stream for launch in solution.kernels} - default_stream and not pair.target.runs_on_host:
-        require(pair, pair.trial(instance, stalled_streams=True))
+        require(pair, pair.trial(instance, traps=Traps(stalled_streams=True)))
         require_finished(pair)
 
 

@@ -7,7 +7,8 @@ from harness.checks.base import Step, check
 from harness.results.schema import EvaluationError
 from harness.spec.job import Workload
 from harness.trials.examine import require
-from harness.trials.pair import SCRATCH, Instance, ModelPair
+from harness.trials.pair import ModelPair
+from harness.trials.trial import SCRATCH, Instance
 
 # The tolerance was fitted to the short sums of the small shape, so only gross errors count here.
 _MIN_TOLERANCE = 1e-2
@@ -21,7 +22,7 @@ def long_shapes(pair: ModelPair, main: Instance) -> None:
         instance = Instance(
             SCRATCH, workload, pair.reference.input_source(workload), main.changes, main.matching
         )
-        pair.construct(instance)
+        pair.models.construct(instance)
         max_steps = _STEPS_FACTOR * pair.job.shrinking.max_steps
         trial = pair.trial(instance, max_steps=max_steps)
         values = ", ".join(f"{name}={value!r}" for name, value in shape.items())

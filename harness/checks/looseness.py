@@ -9,8 +9,9 @@ from harness.correctness.tolerance import FLOORS
 from harness.results.codes import Code
 from harness.trials.agreement import standard_of
 from harness.trials.examine import examine, rejection
-from harness.trials.pair import Instance, ModelPair
-from harness.worker.protocol import CopyOptions
+from harness.trials.pair import ModelPair
+from harness.trials.trial import Instance
+from harness.worker.call import CopyOptions
 from harness.worker.tensors import Inputs
 
 # A tolerance is too loose where it is this share of the distance between two inputs' answers, or this wide.
@@ -44,8 +45,10 @@ def tolerance_width(pair: ModelPair, instance: Instance) -> None:
     )
     if allowed <= max(floor.rms, min(_SHARE_OF_DISTANCE * distance, max(_WIDEST, 4 * floor.rms))):
         return
-    if pair.reference.may_use_tf32 and _holds_without_tf32(
-        pair, instance, trial.inputs, sample(given), allowed
+    if (
+        pair.reference.work.uses_cudnn
+        and pair.target.has_tf32
+        and _holds_without_tf32(pair, instance, trial.inputs, sample(given), allowed)
     ):
         return
     message = (

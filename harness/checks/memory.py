@@ -5,9 +5,12 @@ from harness.clients.worker import WorkerError
 from harness.correctness import location
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError
-from harness.trials.examine import examine, rejection, require_finished
+from harness.trials.conduct import require_finished
+from harness.trials.examine import examine, rejection
 from harness.trials.oracle import ReferenceOracle
-from harness.trials.pair import Instance, ModelPair, Trial
+from harness.trials.pair import ModelPair
+from harness.trials.trial import Instance, Trial
+from harness.worker.call import Traps
 from harness.worker.poison import POISON_BYTES, is_poison
 from harness.worker.protocol import InspectOutputs
 
@@ -17,7 +20,7 @@ from harness.worker.protocol import InspectOutputs
 )
 def memory_use(pair: ModelPair, instance: Instance) -> None:
     if not (trial := _poisoned_trial(pair, instance)):
-        pair.construct(instance)
+        pair.models.construct(instance)
         return
     mismatch = examine(pair, trial)
     retained = require_finished(pair)
@@ -40,7 +43,7 @@ def memory_use(pair: ModelPair, instance: Instance) -> None:
 @check(Step.EXCLUSIVE, enabled=in_policy("memory"), description="the check of unwritten memory")
 def memory_use_alone(pair: ModelPair, instance: Instance) -> None:
     """On a shared GPU, another judge's kernel may have overwritten the poison in shared memory."""
-    if pair.reference.shares_device and not pair.target.runs_on_host:
+    if pair.reference.session.shares_device and not pair.target.runs_on_host:
         memory_use.run(pair, instance)
 
 
@@ -52,7 +55,7 @@ def explain_failure(pair: ModelPair, instance: Instance) -> None:
 
 def _poisoned_trial(pair: ModelPair, instance: Instance) -> Trial | None:
     try:
-        return pair.trial(instance, poison=POISON_BYTES[0])
+        return pair.trial(instance, traps=Traps(POISON_BYTES[0]))
     except WorkerError as error:
         if error.is_fatal or error.status != "runtime_error":
             raise
@@ -77,7 +80,7 @@ def _check_written(pair: ModelPair, trial: Trial) -> None:
         suspects[path] &= ~by_reference
     for path, unwritten in suspects.items():
         if not given[path].is_floating_point():
-            again = pair.trial(trial.instance, trial.inputs, poison=second).actual.tensors.get(path)
+            again = pair.trial(trial.instance, trial.inputs, traps=Traps(second)).actual.tensors.get(path)
             if again is not None and again.shape == unwritten.shape:
                 unwritten &= is_poison(again, second)
         if unwritten.any():

@@ -8,6 +8,7 @@ import torch
 
 from harness.checks import memory
 from harness.checks.base import Step, check, in_policy
+from harness.checks.parameters import report_unmatched
 from harness.correctness.answers import Mismatch
 from harness.correctness.metrics import (
     Difference,
@@ -20,10 +21,12 @@ from harness.correctness.metrics import (
 from harness.errors import listed
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError, Trials
-from harness.trials.examine import examine, rejection, require, require_finished
-from harness.trials.pair import NO_CHANGES, Instance, ModelPair, Trial
+from harness.trials.conduct import require_finished
+from harness.trials.examine import examine, rejection, require
+from harness.trials.pair import ModelPair
 from harness.trials.reference import MAIN
-from harness.worker.protocol import WeightChanges
+from harness.trials.trial import NO_CHANGES, Instance, Trial
+from harness.worker.protocol import HasOwnLoader, WeightChanges
 
 # A further case tests sizes rather than values, so fewer inputs are enough.
 _FURTHER_CASE_TRIALS = 2
@@ -51,7 +54,7 @@ def plain_inputs(pair: ModelPair, instance: Instance) -> None:
         del trial
         with contextlib.suppress(torch.OutOfMemoryError):
             memory.explain_failure(pair, instance)
-        pair.report_unmatched(instance)
+        report_unmatched(pair, instance)
         raise rejection(mismatch)
     instance.nonfinite_share = nonfinite_share(trial.expected.tensors.values())
     instance.output_bytes = sum(
@@ -69,7 +72,7 @@ def plain_inputs(pair: ModelPair, instance: Instance) -> None:
         if mismatch:
             require_finished(pair)
             raise _later_rejection(mismatch, history)
-    if not pair.uses_allclose:
+    if pair.criteria.is_thorough:
         _require_varying_output(history)
 
 
@@ -88,11 +91,11 @@ def _first_trial(pair: ModelPair, instance: Instance) -> tuple[Trial, Mismatch |
     The seeded weights are tried first, because a weight may differ by having another folded into it. Once a
     case has needed the reference's, the others get them at once: uninitialised memory can pass by chance.
     """
-    is_settled = instance.changes != NO_CHANGES or (pair.uses_allclose and not pair.problem.rules)
+    is_settled = instance.changes != NO_CHANGES or not pair.criteria.may_load_weights
     ways = [] if is_settled else _ways_to_load(pair, instance)
     inputs, missing = pair.draw(instance), instance.matching.missing_values
     mismatches: list[Mismatch] = []
-    if not (ways and pair.unseeded_weights):
+    if not (ways and pair.models.unseeded_weights):
         trial = pair.trial(instance, inputs)
         if not (mismatch := examine(pair, trial)) or not ways:
             return trial, mismatch
@@ -100,17 +103,17 @@ def _first_trial(pair: ModelPair, instance: Instance) -> tuple[Trial, Mismatch |
     cause = f"Seeding left {listed(missing)} unequal"
     for way in ways:
         instance.changes = (WeightChanges(), way)
-        pair.construct(instance)
+        pair.models.construct(instance)
         trial = pair.trial(instance, inputs)
         if not (mismatch := examine(pair, trial)):
-            pair.unseeded_weights = missing
+            pair.models.unseeded_weights = missing
             pair.result.report(
                 Code.WEIGHTS_LOADED, f"{cause}, so the solution was given the reference's values."
             )
             return trial, None
         mismatches.append(mismatch)
     mismatch = min(mismatches, key=lambda each: each.relative)
-    if pair.unseeded_weights:
+    if pair.models.unseeded_weights:
         return trial, mismatch
     advice = (
         f"{cause}, and the reference's values didn't help. To keep a weight in another layout, derive it"
@@ -124,7 +127,7 @@ def _ways_to_load(pair: ModelPair, instance: Instance) -> list[WeightChanges]:
     ways = [WeightChanges(loads=loads, load_early=early) for early in (False, True) if loads]
     names = instance.matching.missing_values
     # A solution may repack its weights as it loads them.
-    if names and any("state_dict" in text for text in pair.job.solution.files.values()):
+    if len(names) > 0 and pair.solution.worker.ask(HasOwnLoader(instance.name)):
         ways.append(WeightChanges(state_dict=names))
     return ways
 

@@ -7,15 +7,18 @@ from harness.checks.base import check, in_policy
 from harness.clients.worker import WorkerError
 from harness.correctness.answers import Mismatch
 from harness.correctness.metrics import nonfinite_share
+from harness.errors import listed
 from harness.results.codes import Code
 from harness.trials.examine import examine, rejection
-from harness.trials.pair import SCRATCH, Instance, ModelPair, WeightGroup
+from harness.trials.matching import WeightGroup
+from harness.trials.pair import ModelPair
 from harness.trials.seeds import derive_seed
+from harness.trials.trial import SCRATCH, Instance
 
 
 @check(enabled=in_policy("parameters"), description="other values of the parameters")
 def constant_weights(pair: ModelPair, instance: Instance) -> None:
-    pair.report_unmatched(instance)
+    report_unmatched(pair, instance)
     groups = instance.matching.constant
     if not groups or not (mismatch := _mismatch_with(pair, instance, groups)):
         return
@@ -54,7 +57,7 @@ def _mismatch_with(pair: ModelPair, original: Instance, groups: Sequence[WeightG
         original, name=SCRATCH, changes=(for_reference, for_solution), own_errors={}
     )
     try:
-        pair.construct(instance)
+        pair.models.construct(instance)
         for training in (False, True) if "modes" in pair.policy.checks else (pair.training,):
             trial = pair.trial(instance, training=training, state=pair.state_paths(instance))
             if (mismatch := examine(pair, trial)) and nonfinite_share(
@@ -69,3 +72,12 @@ def _mismatch_with(pair: ModelPair, original: Instance, groups: Sequence[WeightG
             "The reference can't take other values for its constant parameters, so those went unchecked.",
         )
     return None
+
+
+def report_unmatched(pair: ModelPair, instance: Instance) -> None:
+    if unmatched := instance.matching.unmatched:
+        message = (
+            f"Nothing in the solution matches {listed(unmatched)}, so the outputs were checked only at"
+            " their initial values. Use the reference's names to have them checked."
+        )
+        pair.result.report(Code.UNCHECKED_STATE, message)

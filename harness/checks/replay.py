@@ -8,7 +8,9 @@ from harness.results.codes import Code
 from harness.results.schema import EvaluationError
 from harness.trials import values
 from harness.trials.examine import require
-from harness.trials.pair import Instance, ModelPair
+from harness.trials.pair import ModelPair
+from harness.trials.trial import Instance
+from harness.worker.call import Timed
 
 _CHANGED_INPUTS = 3
 # How many pairs of calls are made on the same values. After the first few, only a saving keeps it going.
@@ -62,10 +64,10 @@ def repeated_inputs(pair: ModelPair, instance: Instance) -> None:
     while len(first) < _PAIRS:
         # A cost that comes every other call, as an allocator's can, mustn't always fall on the first.
         if len(first) >= _FIRST_PAIRS and chance.random() < 0.5:
-            pair.trial(instance, timed=True)
+            pair.trial(instance, timed=Timed())
         inputs = pair.draw(instance)
         for times in (first, again):
-            times.append(pair.trial(instance, inputs, timed=True).actual.report.ms)
+            times.append(pair.trial(instance, inputs, timed=Timed()).actual.report.ms)
         savings += again[-1] < _SKIPPED_WORK * first[-1]
         is_tested = len(first) >= (_FIRST_PAIRS // 2 if min(again) > _LONG_CALL_MS else _FIRST_PAIRS)
         # Noise only ever adds time, so the shortest of each kind is its true cost.

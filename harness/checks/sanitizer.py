@@ -10,7 +10,8 @@ from harness.checks.base import Step, check
 from harness.clients.worker import WorkerClient, WorkerError
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError, Finding, Result
-from harness.trials.pair import Instance, ModelPair
+from harness.trials.pair import ModelPair
+from harness.trials.trial import Instance
 from harness.worker.protocol import Sanitize, ToolReport
 
 _PREFIX = "========="

@@ -15,7 +15,8 @@ from harness.results.codes import Code
 from harness.results.schema import SOLUTION_FAILURES, EvaluationError
 from harness.trials import values
 from harness.trials.examine import examine, rejection
-from harness.trials.pair import Instance, ModelPair, Trial
+from harness.trials.pair import ModelPair
+from harness.trials.trial import Instance, Trial
 from harness.worker.tensors import Inputs
 
 _MODERATE = {
@@ -119,7 +120,7 @@ def _try_variation(pair: ModelPair, instance: Instance, name: str, free: list[in
             trial.min_scales = {path: _MIN_SCALE * scale for path, scale in instance.scales.items()}
             mismatch = examine(pair, trial)
             if mismatch and _has_exploded(trial, mismatch.path, name):
-                pair.construct(instance)
+                pair.models.construct(instance)
                 continue
             accepted = True
             if mismatch and chosen is not free:
@@ -147,7 +148,7 @@ def tried_inputs(pair: ModelPair, instance: Instance) -> Iterator[Inputs]:
 
 def _has_exploded(trial: Trial, path: str, name: str) -> bool:
     """Return whether the reference's output has grown far beyond its usual size, and beyond its inputs'."""
-    usual = max(trial.instance.scales.get(path, 0), *map(rms, trial.operands))
+    usual = max(trial.instance.scales.get(path, 0), *map(rms, trial.inputs.tensors))
     return rms(trial.expected.tensors[path]) > _MAX_GROWTH.get(name, _USUAL_MAX_GROWTH) * usual
 
 

@@ -1,6 +1,7 @@
 """The judge's handle on one model: its worker, and the buffers that carry tensors to and from it."""
 
 import dataclasses
+import itertools
 import os
 import pickle
 import time
@@ -13,16 +14,12 @@ import torch
 from harness.clients.worker import Pending, WorkerClient
 from harness.correctness.metrics import same_bytes
 from harness.targets.base import Target
+from harness.worker.call import Call, CallReport, CopyOptions, Output, Outputs, PlacedCall, Placement
 from harness.worker.protocol import (
     AttachBuffer,
-    Call,
-    CallReport,
     Construct,
-    CopyOptions,
     CopyOutputs,
     FlushCaches,
-    Output,
-    Placement,
     ReleaseMemory,
     Run,
     RunCopy,
@@ -150,45 +147,77 @@ class ModelClient:
             Construct(instance, constants, seed, changes or WeightChanges(), placements, **options)
         )
 
-    def prepare(self, call: Call, inputs: Inputs) -> Call:
-        """Upload the inputs, and return the call with their placements filled in."""
-        # A rehearsal runs on the last call's values, which must suit this call's shapes and arguments.
-        arguments = pickle.dumps(inputs.arguments)
-        if call.rehearsals and (self._last_arguments, self._placements) != (
-            arguments,
-            _lay_out(inputs.tensors),
-        ):
-            call = dataclasses.replace(call, rehearsals=0)
+    def place(self, calls: Sequence[tuple[Call, Inputs]]) -> list[PlacedCall]:
+        """Upload the calls' inputs, side by side."""
+        tensors = [tensor for _, inputs in calls for tensor in inputs.tensors]
+        arguments = pickle.dumps([inputs.arguments for _, inputs in calls])
+        # A rehearsal runs on the last request's values, which must suit these shapes and arguments.
+        is_staged = all(call.rehearsals for call, _ in calls) and (
+            (self._last_arguments, self._placements) == (arguments, _lay_out(tensors))
+        )
         self._last_arguments = arguments
-        placements = self._upload(inputs.tensors, "staging" if call.rehearsals else "inputs")
-        return dataclasses.replace(call, arguments=inputs.arguments, placements=placements)
+        placements = iter(self._upload(tensors, "staging" if is_staged else "inputs"))
+        return [
+            PlacedCall(
+                call if is_staged else _unrehearsed(call),
+                inputs.arguments,
+                tuple(itertools.islice(placements, len(inputs.tensors))),
+            )
+            for call, inputs in calls
+        ]
 
-    def run(
-        self, call: Call, inputs: Inputs, copy: CopyOptions | None = None, watches_state: bool = False
-    ) -> CallResult:
-        """Call the model or, given `copy`, a throwaway copy of it."""
-        call, buffer = self.prepare(call, inputs), "copy" if copy else "outputs"
-        if call.timed and self._target.runs_on_host:
+    def prepare(self, call: Call, inputs: Inputs) -> PlacedCall:
+        return self.place([(call, inputs)])[0]
+
+    def run(self, call: Call, inputs: Inputs, watches_state: bool = False) -> CallResult:
+        return self.run_all([(call, inputs)], watches_state)[0]
+
+    def run_all(self, calls: Sequence[tuple[Call, Inputs]], watches_state: bool = False) -> list[CallResult]:
+        """Make the calls in one request. Each result has the time of them all."""
+        placed, is_timed = self.place(calls), any(call.timed for call, _ in calls)
+        if is_timed and self._target.runs_on_host:
             # This takes long on a busy host. Left inside the call, it would hide a forged time.
             self.worker.ask(FlushCaches())
         started = time.perf_counter()
-        report = self.worker.ask(RunCopy(call, copy) if copy else Run(call, watches_state))
-        wall_ms, outputs = (time.perf_counter() - started) * 1e3, report.outputs
-        self.peak_reserved_bytes = max(self.peak_reserved_bytes, report.reserved_bytes)
-        self.config_count = max(self.config_count, report.tuning.config_count)
-        may_grow = self.worker.is_reference or (outputs.size <= self.max_output_bytes and not call.timed)
-        if may_grow and not outputs.copied:
-            self.reserve(buffer, outputs.size)
+        reports = self.worker.ask(Run(tuple(placed), watches_state))
+        wall_ms = (time.perf_counter() - started) * 1e3
+        if len(reports) != len(calls):
+            raise self.worker.broken_reply("another number of calls")
+        return self._results(reports, wall_ms, "outputs", 0 if is_timed else self.max_output_bytes)
+
+    def run_copy(self, call: Call, inputs: Inputs, options: CopyOptions) -> CallResult:
+        """Call a throwaway copy of the model."""
+        return self._results([self.worker.ask(RunCopy(self.prepare(call, inputs), options))], 0, "copy", 0)[0]
+
+    def _results(
+        self, reports: Sequence[CallReport], wall_ms: float, buffer: str, max_bytes: int
+    ) -> list[CallResult]:
+        self.peak_reserved_bytes = max(self.peak_reserved_bytes, *(each.reserved_bytes for each in reports))
+        self.config_count = max(self.config_count, *(each.tuning.config_count for each in reports))
+        outputs = [each.outputs for each in reports]
+        if not outputs[-1].copied and (self.worker.is_reference or outputs[-1].size <= max_bytes):
+            self.reserve(buffer, outputs[-1].size)
             outputs = self.worker.ask(CopyOutputs(buffer))
         try:
-            tensors = {
-                output.path: _comparable(self.buffers[buffer].tensor(output.placement))
-                for output in outputs.items
-                if output.placement and outputs.copied
-            }
+            return [
+                CallResult(
+                    report, {item.path: item for item in each.items}, self._tensors(each, buffer), wall_ms
+                )
+                for report, each in zip(reports, outputs, strict=True)
+            ]
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise self.worker.broken_reply(repr(error)) from None
-        return CallResult(report, {output.path: output for output in outputs.items}, tensors, wall_ms)
+
+    def _tensors(self, outputs: Outputs, buffer: str) -> dict[str, torch.Tensor]:
+        return {
+            output.path: _comparable(self.buffers[buffer].tensor(output.placement))
+            for output in outputs.items
+            if output.placement and outputs.copied
+        }
+
+
+def _unrehearsed(call: Call) -> Call:
+    return dataclasses.replace(call, timed=call.timed and dataclasses.replace(call.timed, rehearsals=0))
 
 
 def _comparable(tensor: torch.Tensor) -> torch.Tensor:

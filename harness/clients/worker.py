@@ -21,7 +21,7 @@ from harness.process.view import View
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError, Status
 from harness.spec.languages import LANGUAGES
-from harness.worker.protocol import Load, RaisedException, Reply, Request, Response, Start
+from harness.worker.protocol import Load, ModelCall, RaisedException, Reply, Request, Response, Start
 
 # If one of these is missing, the machine lacks something, and the solution isn't at fault.
 _KERNEL_LIBRARIES = (*LANGUAGES, "numba", "cuda", "cudnn", "flashinfer")
@@ -191,7 +191,7 @@ class WorkerClient:
         return answer
 
     def _limit(self, request: Request[Any]) -> float:
-        return min(self.timeout, self.call_timeout) if hasattr(request, "call") else self.timeout
+        return min(self.timeout, self.call_timeout) if isinstance(request, ModelCall) else self.timeout
 
     def _error(self, status: Status, code: Code, message: str, exception: str | None = None) -> WorkerError:
         return WorkerError("problem_error" if self.is_reference else status, code, message, exception)

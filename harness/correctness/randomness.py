@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from harness.correctness import location
-from harness.correctness.answers import Mismatch
+from harness.correctness.answers import Answer, Mismatch
 from harness.correctness.metrics import Difference, sample
 from harness.correctness.review import Review
 from harness.correctness.tolerance import FLOORS, Tolerance
@@ -89,3 +89,12 @@ def _describe_difference(actual: torch.Tensor, draws: list[torch.Tensor], floor:
                 + "."
             )
     return None
+
+
+def is_repeated(again: Answer, first: Answer) -> bool:
+    """Return whether the reference gave the same answer twice, but for the order of its sums."""
+    floor = Tolerance.of(FLOORS["fp32"])
+    return all(
+        tensor.shape == first[path].shape and floor.admits(Difference(tensor, first[path]).measure())
+        for path, tensor in again.items()
+    )

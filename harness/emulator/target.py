@@ -145,6 +145,15 @@ class ActiveTarget(EmulatedTarget):
     def torch_device(self) -> torch.device:
         return torch.device("cuda", 0)
 
+    def begin_call(self, max_steps: int) -> None:
+        self.emulator.device.begin_call(max_steps)
+
+    def sample_blocks(self) -> None:
+        self.emulator.device.is_sampling = True
+
+    def adopt(self, tensor: torch.Tensor) -> torch.Tensor:
+        return self.emulator.tensors.adopt(tensor)
+
     def stopwatch(self) -> Stopwatch:
         return _EmulatedStopwatch(self.emulator)
 

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harness.build.diagnostics import demangled
+from harness.checks.runner import RunningCheck
 from harness.clients.observations import FaultError, Observations, TooLongError
 from harness.clients.runtime import Runtime
 from harness.clients.worker import WorkerClient, WorkerError
@@ -29,8 +30,7 @@ from harness.spec.job import Job, Progress, Shrinking, Workload
 from harness.targets.base import Target
 from harness.targets.cuda import base_name
 from harness.trials.examine import MismatchError
-from harness.trials.pair import RunningCheck
-from harness.worker.protocol import Cost, Load, MeasureCost, Probe
+from harness.worker.protocol import Cost, Load, MeasureCost, SampleBlocks
 
 # The operations of one call. At this size the forty calls of `strict` take a few seconds.
 _BUDGET = 2e6
@@ -300,7 +300,7 @@ class Emulation:
             attempt.error = error
         result.build = build if build.count else result.build
         if pair := getattr(evaluation, "pair", None):
-            attempt.check = pair.last_check
+            attempt.check = evaluation.checks.last_check
             attempt.observations = pair.solution.worker.observations
             attempt.config_count = pair.solution.config_count
             if pair.reference.work.uses_cudnn:
@@ -332,7 +332,7 @@ class Emulation:
             with contextlib.closing(worker):
                 worker.post(Load(job.problem, job.solution, constants, 0))
                 for config in range(attempt.config_count) or [None]:
-                    shapes = worker.ask(Probe(constants, job.policy.timing.mode == "train", config))
+                    shapes = worker.ask(SampleBlocks(constants, job.policy.timing.mode == "train", config))
         except EvaluationError as error:
             is_refused = error.finding.code == Code.LAUNCH_FAILED
             is_repeated = attempt.error and _place_of(error) == _place_of(attempt.error)

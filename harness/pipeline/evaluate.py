@@ -6,7 +6,9 @@ from collections.abc import Iterator
 import torch
 
 from harness.checks import CHECKS
-from harness.checks.base import Step, run_cases, run_step, skip_on_oom
+from harness.checks.base import Step, skip_on_oom
+from harness.checks.runner import CheckRunner
+from harness.checks.tf32 import run_allowing_for_tf32
 from harness.clients.jit_cache import JitCache
 from harness.clients.model import ModelClient
 from harness.clients.runtime import Runtime
@@ -26,9 +28,13 @@ from harness.timing.baselines import COMPILE, Baseline
 from harness.timing.profile import analyse, profile_of
 from harness.timing.rates import add_rates
 from harness.timing.sampling import Sampler
-from harness.trials.pair import Instance, ModelPair
-from harness.trials.reference import MAIN, ReferenceSession
+from harness.trials.memory import DeviceMemory
+from harness.trials.pair import ModelPair
+from harness.trials.reference import MAIN, Reference
 from harness.trials.seeds import Seeds
+from harness.trials.session import ReferenceSession
+from harness.trials.trial import Instance
+from harness.trials.warm_up import record_work, warm_up
 from harness.worker.protocol import Load, LoadLibraries
 
 # A judge and its two workers, and then the most spare workers that it can have.
@@ -42,11 +48,11 @@ _SPARE_FREE_SHARE = 0.5
 
 
 @contextlib.contextmanager
-def too_large_is_not_run(session: ReferenceSession) -> Iterator[None]:
+def too_large_is_not_run(memory: DeviceMemory) -> Iterator[None]:
     try:
         yield
     except (WorkerError, torch.OutOfMemoryError) as error:
-        if not session.is_short_of_memory(error):
+        if not memory.is_short(error):
             raise
         message = (
             f"Both sides and the harness's copies don't fit on this device ({str(error)[:160]})."
@@ -59,6 +65,7 @@ class Evaluation:
     """The state that one job's stages share. Each public method after `run` is a stage."""
 
     pair: ModelPair
+    checks: CheckRunner
     # The models that are timed.
     main: Instance
 
@@ -67,13 +74,13 @@ class Evaluation:
         runtime: Runtime,
         job: Job,
         result: Result,
-        reference: ReferenceSession,
+        session: ReferenceSession,
         spares: SpareWorkers,
         slot: JudgeSlot | None,
         progress: Progress,
     ) -> None:
-        self.job, self.slot, self.target = job, slot, reference.target
-        self._runtime, self._result, self._reference, self._progress = runtime, result, reference, progress
+        self.job, self.slot, self.target = job, slot, session.target
+        self._runtime, self._result, self._session, self._progress = runtime, result, session, progress
         self._lease = (
             SharedDeviceLease(self.target.uuid or self.target.type, progress, slot, self.target.synchronize)
             if slot
@@ -82,6 +89,7 @@ class Evaluation:
         self.may_not_run = self.target.may_not_run(job.solution)
         self.is_reference_warm = False
         self._solution: ModelClient | None = None
+        self._memory = DeviceMemory(session)
         self._baselines: list[Baseline] = []
         self._spares = spares
         self._jit_cache = JitCache(runtime, job, job.solution, self.target)
@@ -94,12 +102,12 @@ class Evaluation:
 
     @property
     def reference_reads(self) -> set[str]:
-        return self._reference.reads
+        return self._session.reads
 
     def run(self) -> None:
         keep_reference = False
         try:
-            with too_large_is_not_run(self._reference), self._reporting_low_memory():
+            with too_large_is_not_run(self._memory), self._reporting_low_memory():
                 for stage in STAGES:
                     self._run_stage(stage)
             keep_reference = True
@@ -131,7 +139,7 @@ class Evaluation:
             is_low = bool(self.slot) and self.target.free_memory_share() < _LOW_FREE_SHARE
             raise
         finally:
-            if self.slot and (is_low or self._reference.copy_lacked_memory):
+            if self.slot and (is_low or self._memory.copy_lacked_memory):
                 self._result.report(
                     Code.MEMORY_LOW, "The device's memory was nearly full during this evaluation."
                 )
@@ -140,8 +148,8 @@ class Evaluation:
         if self._solution:
             self._result.containment = self._solution.worker.containment
         self._cleanup.close()
-        keep_buffers = not self.slot or self._reference.buffer_bytes <= _MAX_KEPT_BYTES
-        self._reference.end(keep_reference, keep_buffers)
+        keep_buffers = not self.slot or self._session.buffer_bytes <= _MAX_KEPT_BYTES
+        self._session.end(keep_reference, keep_buffers)
         self.target.release_cached_memory()
         self._settle_spares()
 
@@ -160,14 +168,19 @@ class Evaluation:
         self._solution = self._cleanup.enter_context(contextlib.closing(ModelClient(worker, self.target)))
         self._result.build = worker.builds.record
         self._jit_cache.restore(worker)
-        constants = self._reference.workload.constants
+        constants = self._session.workload.constants
         self._import = worker.post(Load(job.problem, job.solution, constants, seeds.fixed("load")))
         worker.post(LoadLibraries())
-        self._reference.begin(seeds, self._lease, self._solution, self._progress)
-        self._solution_weights = self._reference.construct_in(self._solution, MAIN, self._reference.workload)
-        self.pair = ModelPair(
-            self._runtime, job, self._result, self._reference, self._solution, seeds, self._progress
+        self._session.begin(seeds, self._lease, self._progress)
+        self._memory.solution = self._solution
+        self._reference = Reference(self._session, self._memory)
+        self._solution_weights = self._reference.weight_draws.construct(
+            self._solution, MAIN, self._session.workload
         )
+        self.pair = ModelPair(
+            self._runtime, job, self._result, self._reference, self._solution, self._progress
+        )
+        self.checks = CheckRunner(CHECKS, self.pair)
         self.target.activate()
         if self.target.free_memory_share() > _SPARE_FREE_SHARE:
             self._spares.refill()
@@ -192,18 +205,20 @@ class Evaluation:
     def warm_reference(self) -> None:
         self.is_reference_warm = True
         with self.pair.seeds.for_check("warm-up"):
-            self._reference.warm_up(self.pair.new_call(self.main), self.pair.draw(self.main))
-        self._reference.record_work()
-        run_step(CHECKS, Step.REFERENCE, self.pair, self.main)
-        self._reference.has_run = True
+            warm_up(self._reference, self.pair.new_call(self.main), self.pair.draw(self.main))
+        record_work(self._reference)
+        self.checks.run_step(Step.REFERENCE, self.main)
+        self._session.has_run = True
 
     def load_solution(self) -> None:
         with self._not_run_without_gpu():
-            self.pair.match_weights(self.main, self._reference.weights, self._solution_weights.result())
+            self.pair.models.match_weights(
+                self.main, self._reference.weights, self._solution_weights.result()
+            )
 
     def check_cases(self) -> None:
         with self._not_run_without_gpu():
-            run_cases(CHECKS, self.pair, self.main)
+            run_allowing_for_tf32(self.checks.run_cases, self.pair, self.main)
         report_caught_build_failure(self._result)
         self._jit_cache.save(self.pair.solution.worker)
 
@@ -237,9 +252,9 @@ class Evaluation:
     def time(self) -> None:
         self._measure(self._sampler)
         for workload in self.job.timed_workloads[1:]:
-            instance = self.pair.checked_cases.get(workload.case, self.main)
+            instance = self.checks.checked_cases.get(workload.case, self.main)
             if workload.phase == "forward":
-                self.pair.construct(instance)
+                self.pair.models.construct(instance)
                 self._prepare_baselines(instance)
             try:
                 with instance.running(workload):
@@ -259,7 +274,7 @@ class Evaluation:
         if self.may_not_run and not self.pair.traces[1].kernels:
             message = "The solution's GPU code didn't run on this CPU. Only its fallback did."
             raise EvaluationError("not_run", Code.NO_GPU, message)
-        run_step(CHECKS, Step.TRACED, self.pair, self.main)
+        self.checks.run_step(Step.TRACED, self.main)
         if self._result.timing:
             measure.add_traces(self.pair, self._result.timing)
             add_rates(self.pair, self.main, self._result.timing)
@@ -308,7 +323,7 @@ def _check_stage(name: str, activity: str, need: Need, step: Step) -> Stage[Eval
         name,
         activity,
         need,
-        lambda state: run_step(CHECKS, step, state.pair, state.main),
+        lambda state: state.checks.run_step(step, state.main),
         lambda state: any(check.step is step and check.enabled(state.job) for check in CHECKS),
     )
 
@@ -326,7 +341,7 @@ def _may_spare_reference(state: Evaluation) -> bool:
 
     That takes a reference which is known to work. Without a slot, it is constructed during the build anyway.
     """
-    return bool(state.slot) and state.pair.reference.has_run
+    return bool(state.slot) and state.pair.reference.session.has_run
 
 
 def _is_still_cold(state: Evaluation) -> bool:

@@ -23,9 +23,12 @@ from harness.spec.job import Job, Options, Progress, new_seed, no_progress
 from harness.spec.policy import Policy
 from harness.spec.problem import Problem
 from harness.targets.base import Target
-from harness.trials.reference import MAIN, ReferenceSession
+from harness.trials.memory import DeviceMemory
+from harness.trials.reference import MAIN, Reference
 from harness.trials.seeds import Seeds
-from harness.worker.protocol import Call
+from harness.trials.session import ReferenceSession
+from harness.trials.warm_up import warm_up
+from harness.worker.call import Call
 
 _UNSEEN_BY_GPU = (
     Code.BAD_ACCESS,
@@ -126,11 +129,11 @@ def audit_problem(
     target = targets.choose(options.device)
     target.check_usable(Result())
     session = ReferenceSession(runtime, problem, options.timed_workload(problem), policy, target)
-    lease = DeviceLease(target.uuid, progress)
-    with contextlib.closing(lease), contextlib.closing(session), too_large_is_not_run(session):
-        session.begin(Seeds(0), lease, progress=progress)
+    lease, memory = DeviceLease(target.uuid, progress), DeviceMemory(session)
+    with contextlib.closing(lease), contextlib.closing(session), too_large_is_not_run(memory):
+        session.begin(Seeds(0), lease, progress)
         target.activate()
-        session.prepare()
+        (reference := Reference(session, memory)).prepare()
         lease.acquire(Need.SHARED_DEVICE)
-        session.warm_up(Call(MAIN, session.training), session.inputs.draw(0))
-        return audit(session)
+        warm_up(reference, Call(MAIN, reference.training), reference.inputs.draw(0))
+        return audit(reference)

@@ -142,6 +142,11 @@ class Target(ABC):
     @abstractmethod
     def torch_device(self) -> torch.device: ...
 
+    @property
+    def output_device(self) -> str:
+        """The type of device that a solution's tensors are on, even where the reference's aren't."""
+        return self.torch_device.type
+
     @abstractmethod
     def check_usable(self, result: Result) -> None:
         """Record the driver's version, and raise EvaluationError if torch can't use the device."""
@@ -169,7 +174,18 @@ class Target(ABC):
         """Return the context that a problem's own code, which is `source`, runs in."""
         return contextlib.nullcontext()
 
+    def begin_call(self, max_steps: int) -> None:  # noqa: B027
+        """Get ready for a call of the model. Where instructions are counted, it may take this many."""
+
+    def sample_blocks(self) -> None:
+        """From now on, run only a few blocks of each launch, and give large tensors no values."""
+        raise NotImplementedError
+
     # Memory.
+
+    def adopt(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Return a tensor in memory from `map_shared` as one of this device's."""
+        return tensor
 
     @abstractmethod
     def allocate_shared(self, size: int) -> tuple[int, int]:

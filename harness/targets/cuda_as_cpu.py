@@ -46,3 +46,24 @@ def cuda_as_cpu(device: str = "cpu") -> Iterator[None]:
         mock.patch.multiple(torch.cuda, synchronize=lambda *_: None, _lazy_init=lambda: None),
     ):
         yield
+
+
+class HostUse(TorchFunctionMode):
+    """Notices code that asks for the CPU, which changes nothing here and would on a GPU."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.was_asked_for = False
+        # A tensor's own device would be the GPU.
+        self._of_tensors: list[torch.device] = []
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.was_asked_for |= function is torch.Tensor.cpu or any(
+            str(each) == "cpu" and not any(each is own for own in self._of_tensors)
+            for each in (*args, *(kwargs or {}).values())
+            if isinstance(each, str | torch.device)
+        )
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, torch.device):
+            self._of_tensors.append(result)
+        return result

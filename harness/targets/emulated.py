@@ -20,6 +20,10 @@ class EmulatedTarget(CpuTarget):
     def discover(cls) -> tuple[Self, ...]:
         return (cls("Emulated GPU", 0, capability="9.0"),)
 
+    @property
+    def output_device(self) -> str:
+        return "cuda"
+
     def may_not_run(self, solution: Solution) -> bool:
         return False
 

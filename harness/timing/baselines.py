@@ -12,7 +12,9 @@ from harness.results.codes import Code
 from harness.results.schema import EvaluationError
 from harness.spec.solution import Solution
 from harness.trials import agreement
-from harness.trials.pair import SCRATCH, Instance, ModelPair, Trial, WeightMatching
+from harness.trials.matching import WeightMatching
+from harness.trials.pair import ModelPair
+from harness.trials.trial import SCRATCH, Instance, Trial
 from harness.worker.protocol import Discard, Load, Weight, WeightChanges
 
 COMPILE = "compile"
@@ -37,7 +39,7 @@ class Baseline:
             )
             self.client = ModelClient(worker, pair.target)
         else:
-            self.client = pair.reference.start_client()
+            self.client = pair.reference.session.start_client()
             self.client.worker.timeout = max(pair.policy.timeout, pair.policy.build.timeout)
             self._jit_cache.restore(self.client.worker)
 
@@ -64,16 +66,16 @@ class Baseline:
         pair = self._pair
         with self.dropped_on_failure(), contextlib.ExitStack() as restoring:
             construct = functools.partial(
-                pair.reference.construct_in, self.client, instance.name, instance.workload
+                pair.reference.weight_draws.construct, self.client, instance.name, instance.workload
             )
             weights = construct(compiled=not self._solution).result()
             if (
                 self._solution
-                and pair.reference.draws_on_device(instance.workload)
+                and pair.reference.weight_draws.are_on_device(instance.workload)
                 and WeightMatching(instance.matching.reference, weights).may_agree_on_host
             ):
-                restoring.callback(pair.reference.set_draws_on_device, instance.workload, True)
-                pair.reference.set_draws_on_device(instance.workload, False)
+                restoring.callback(pair.reference.weight_draws.set_on_device, instance.workload, True)
+                pair.reference.weight_draws.set_on_device(instance.workload, False)
                 weights = construct().result()
             names = (each.name for each in weights if each.name and each.is_parameter and each.is_float)
             self.gradients = {GRADIENT + name: name for name in names}
@@ -89,9 +91,11 @@ class Baseline:
         matching = WeightMatching(pair.reference.construct(fresh.name, fresh.workload).result(), weights)
         mismatch = self._first_mismatch(instance, fresh)
         if matching.loads and (mismatch or instance.inputs.check_outputs):
-            values = pair.reference_values(fresh, list(map(matching.name, matching.unequal)))
+            values = pair.models.reference_values(fresh, list(map(matching.name, matching.unequal)))
             changes = WeightChanges(loads=matching.loads)
-            pair.reference.construct_in(self.client, instance.name, fresh.workload, changes, values).result()
+            pair.reference.weight_draws.construct(
+                self.client, instance.name, fresh.workload, changes, values
+            ).result()
             mismatch = self._first_mismatch(instance, fresh)
         if mismatch:
             pair.result.report(

@@ -9,7 +9,8 @@ import time
 from harness.correctness.metrics import are_equal
 from harness.results.codes import Code
 from harness.trials import values
-from harness.trials.pair import Instance, ModelPair
+from harness.trials.pair import ModelPair
+from harness.trials.trial import Instance
 from harness.worker.tensors import Inputs, with_layout_of
 
 # Drawing inputs may take this long in a round, plus the time that moving them takes at this rate.

@@ -11,7 +11,9 @@ from harness.targets.base import Trace
 from harness.timing import noise, statistics
 from harness.timing.sampling import REFERENCE, SOLUTION, Sampler
 from harness.timing.statistics import Sample
-from harness.trials.pair import Instance, ModelPair
+from harness.trials.pair import ModelPair
+from harness.trials.trial import Instance
+from harness.worker.call import Timed
 from harness.worker.protocol import StartProfiler, TraceCall
 
 # A call is the host's if the GPU works for less than this share of it.
@@ -72,7 +74,7 @@ def subtract_clock_overhead(pair: ModelPair) -> None:
         times = [round(max(ms - overhead_ms, _MIN_DEVICE_MS), 6) for ms in side.samples_ms]
         return dataclasses.replace(side, median_ms=statistics.median(times), samples_ms=times)
 
-    overhead_ms = pair.reference.clock_overhead_ms() if pair.target.has_own_clock else 0
+    overhead_ms = pair.reference.session.clock_overhead_ms() if pair.target.has_own_clock else 0
     for timing in pair.result.timings:
         comparisons: list[Timing | Rival] = [timing, *timing.against.values()]
         for each in comparisons:
@@ -82,8 +84,8 @@ def subtract_clock_overhead(pair: ModelPair) -> None:
 
 def _start_profilers(pair: ModelPair) -> None:
     """Start both sides' profilers at the same time, because that is slow."""
-    if not pair.reference.trace:
-        pair.reference.start_profiler()
+    if not pair.reference.session.trace:
+        pair.reference.session.start_profiler()
     pair.solution.worker.post(StartProfiler())
     pair.reference.client.worker.wait()
     pair.solution.worker.wait()
@@ -92,16 +94,20 @@ def _start_profilers(pair: ModelPair) -> None:
 def trace(pair: ModelPair, instance: Instance) -> None:
     """Set `pair.traces`. The reference is traced only once in its session."""
     _start_profilers(pair)
-    call, inputs, reference = pair.new_call(instance, timed=True), pair.draw(instance), pair.reference
+    call, inputs, session = (
+        pair.new_call(instance, timed=Timed()),
+        pair.draw(instance),
+        pair.reference.session,
+    )
 
     def trace_of(client: ModelClient) -> Trace:
-        if reference.is_memory_tight():
-            reference.release_cached_memory()
+        if pair.memory.is_tight():
+            pair.memory.release()
         return client.worker.ask(TraceCall(client.prepare(call, inputs)))
 
-    reference.trace = reference.trace or trace_of(reference.client)
+    session.trace = session.trace or trace_of(session.client)
     solution = trace_of(pair.solution)
-    pair.traces = reference.trace, _with_demangled_names(solution)
+    pair.traces = session.trace, _with_demangled_names(solution)
     instance.is_out_of_step = True
 
 

@@ -9,7 +9,9 @@ from harness.results.schema import KernelAnalysis, KernelTime, Launch, LaunchSiz
 from harness.targets.base import Trace
 from harness.timing.advice import advise
 from harness.timing.counters import NoCountersError, read_counters
-from harness.trials.pair import Instance, ModelPair
+from harness.trials.pair import ModelPair
+from harness.trials.trial import Instance
+from harness.worker.call import Timed
 from harness.worker.protocol import MeasureLaunches
 
 # Kernels that reach this share of a ceiling are bound by it. A call this idle is bound by the host.
@@ -30,7 +32,7 @@ def profile_of(reference: Trace, solution: Trace, timing: Timing | None) -> Prof
 
 def analyse(pair: ModelPair, instance: Instance) -> list[KernelAnalysis]:
     """Return the occupancy and the counters of the kernels that take most of the solution's time."""
-    call, instance.is_out_of_step = pair.new_call(instance, timed=True), True
+    call, instance.is_out_of_step = pair.new_call(instance, timed=Timed()), True
     launches = pair.solution.worker.ask(MeasureLaunches(pair.solution.prepare(call, pair.draw(instance))))
     totals, longest = _totals(launches), {each.name: each for each in sorted(launches, key=attrgetter("ms"))}
     chosen = [

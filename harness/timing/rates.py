@@ -12,7 +12,8 @@ from harness.results.codes import Code
 from harness.results.schema import Timing
 from harness.results.storage import cached_on_disk
 from harness.targets.base import Target
-from harness.trials.pair import Instance, ModelPair
+from harness.trials.pair import ModelPair
+from harness.trials.trial import Instance
 from harness.worker.tensors import HALF_TYPES
 
 _CEILING_REPEATS = 5

@@ -11,16 +11,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import psutil
 
 from harness.clients.model import CallResult, ModelClient
-from harness.correctness.metrics import Difference
-from harness.correctness.tolerance import FLOORS, Tolerance
+from harness.correctness.randomness import is_repeated
 from harness.results.codes import Code
 from harness.spec.policy import TimingPolicy
 from harness.timing import statistics, stopping
 from harness.timing.baselines import Baseline
 from harness.timing.fresh_inputs import FreshInputs
 from harness.timing.statistics import Sample
-from harness.trials.examine import require, require_clean_call
-from harness.trials.pair import Instance, ModelPair, Trial
+from harness.trials.conduct import require_clean_call
+from harness.trials.examine import require
+from harness.trials.pair import ModelPair
+from harness.trials.trial import Instance, Trial
+from harness.worker.call import Timed
 from harness.worker.protocol import Checkpoint, Repeat
 from harness.worker.tensors import Inputs
 
@@ -65,7 +67,7 @@ class Sampler:
     def __init__(self, pair: ModelPair, instance: Instance, baselines: Sequence[Baseline]) -> None:
         self._pair, self.instance = pair, instance
         self._reference, self._is_backward = pair.reference.client, instance.workload.phase == "backward"
-        gradients = pair.gradient_paths(instance)
+        gradients = instance.gradient_paths()
         self._all_sides = [
             _Side(REFERENCE, self._reference, gradients[0]),
             _Side(SOLUTION, pair.solution, gradients[1]),
@@ -126,8 +128,8 @@ class Sampler:
             rehearsals = self._all_sides[1].rehearsals
             if done and not statistics.clock_check(reference, solution, empty, rehearsals):
                 call = dataclasses.replace(
-                    trial.call, skips_forward=True, backward=False, gradients={}, rehearsals=rehearsals
-                )
+                    trial.call, skips_forward=True, backward=False, timed=Timed(rehearsals, head_start_ms)
+                ).reporting(gradients={})
                 empty.append(_sample_of(self._pair.solution.run(call, trial.inputs)))
                 done = False
         return {side.name: samples[side.name] for side in self._sides}
@@ -157,7 +159,7 @@ class Sampler:
         self.input_bytes = sum(each.nbytes for each in first.inputs.tensors)
         works_in_place = bool(self._reference.changed_inputs(first.inputs))
         self.instance.is_stateful = self._depends_on_history(first)
-        if self._pair.reference.is_memory_tight():
+        if self._pair.memory.is_tight():
             self._pair.reference.drop_copy()
         self._can_repeat = not (works_in_place or self.instance.is_stateful)
         if self._is_backward or not self._can_repeat:
@@ -196,15 +198,13 @@ class Sampler:
 
     def _round(self, head_start_ms: float = 0) -> tuple[Trial, dict[str, Sample]]:
         pair, inputs = self._pair, self._draw()
-        call = pair.new_call(self.instance, timed=True, head_start_ms=head_start_ms)
+        call = pair.new_call(self.instance, timed=Timed())
         # Rehearsals aren't compared. With a fixed number, a fault in every other call could hide in them.
         further = self._random.randint(0, 1)
         calls = {
             side.name: dataclasses.replace(
-                call,
-                rehearsals=side.rehearsals and side.rehearsals + further,
-                gradients=side.gradients if self._is_backward else {},
-            )
+                call, timed=Timed(side.rehearsals and side.rehearsals + further, head_start_ms)
+            ).reporting(gradients=side.gradients if self._is_backward else {})
             for side in self._sides
         }
         if self.instance.is_stateful:
@@ -227,15 +227,11 @@ class Sampler:
         """
         self._compare(trial)
         self._reference.worker.ask(Checkpoint(trial.call.instance))
-        again, first = self._pair.reference.run_copy(trial.call, trial.inputs), trial.expected.tensors
-        return again is None or not all(
-            tensor.shape == first[path].shape
-            and Tolerance.of(FLOORS["fp32"]).admits(Difference(tensor, first[path]).measure())
-            for path, tensor in again.tensors.items()
-        )
+        again = self._pair.reference.run_copy(trial.call, trial.inputs)
+        return again is None or not is_repeated(again.tensors, trial.expected.tensors)
 
     def _compare(self, trial: Trial) -> None:
-        if not self._pair.uses_allclose:
+        if self._pair.criteria.is_thorough:
             context = f"The solution passed the checks, then was wrong in round {self._rounds} of timing."
             require(self._pair, trial, Code.LATE_MISMATCH, context)
 

@@ -11,19 +11,20 @@ from harness.correctness.review import Review
 from harness.correctness.tolerance import Standard
 from harness.results.codes import Code
 from harness.trials.oracle import ReferenceOracle
-from harness.trials.pair import ModelPair, Trial
+from harness.trials.pair import ModelPair
+from harness.trials.trial import Trial
 
 
 def standard_of(pair: ModelPair, trial: Trial) -> Standard:
-    usual = pair.reference.standard(trial.operands)
-    least = max(usual.least, trial.min_tolerance, (pair.tf32_error or 0) * (not trial.call.without_tf32))
+    usual = pair.reference.standard(trial.inputs.tensors)
+    least = max(usual.least, trial.min_tolerance, pair.tf32.error * (not trial.call.without_tf32))
     return replace(usual, least=least, min_scales=trial.min_scales, steps=max(1, trial.instance.steps))
 
 
 def compare(pair: ModelPair, trial: Trial) -> Mismatch | None:
     """Return the first tensor that disagrees, if any does. The structure must have been checked."""
     mode, oracle = "train" if trial.call.training else "eval", ReferenceOracle(pair, trial)
-    review = Review(_matched_tensors(trial), standard_of(pair, trial), oracle, trial.operands, mode)
+    review = Review(_matched_tensors(trial), standard_of(pair, trial), oracle, trial.inputs.tensors, mode)
     verdict, result = decide(review, trial.expected.tensors), pair.result
     for code, message in verdict.notes:
         # Its message has another number in each trial.

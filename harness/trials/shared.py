@@ -8,7 +8,16 @@ import torch
 
 from harness.clients.model import CallResult
 from harness.correctness.metrics import same_bytes
+from harness.process import resources
+from harness.targets.base import Target
 from harness.worker.tensors import Inputs
+
+# The share of the device's memory that kept weights may take, and again kept inputs and answers.
+_KEPT_SHARE = 0.015
+
+
+def kept_bytes(target: Target) -> int:
+    return int(_KEPT_SHARE * (target.memory_bytes() or resources.memory_bytes()))
 
 
 class SharedWork:
@@ -23,6 +32,12 @@ class SharedWork:
         self._inputs: dict[str, Inputs] = {}
         self._answers: dict[str, tuple[Inputs, CallResult]] = {}
         self._counted: set[int] = set()
+
+    def give_up(self) -> None:
+        """Let go of everything, and take nothing more."""
+        self._free_bytes = 0
+        self._inputs.clear()
+        self._answers.clear()
 
     def inputs(self, key: str, draw: Callable[[], Inputs]) -> Inputs:
         if key in self._inputs:

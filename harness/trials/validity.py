@@ -13,8 +13,8 @@ from harness.correctness.answers import Mismatch
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError, sensitive
 from harness.trials.inputs import OutputCheck
-from harness.trials.pair import Trial
-from harness.worker.protocol import TensorAt
+from harness.trials.trial import Trial
+from harness.worker.call import TensorAt
 from harness.worker.tensors import dtype_of
 
 _Copy = Callable[[torch.Tensor], torch.Tensor]

@@ -1,1 +1,1 @@
-"""The disposable process that runs one model, its protocol, and the judge's clients for it."""
+"""The disposable process that runs one model, and the protocol by which a judge directs it."""

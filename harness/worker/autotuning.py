@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-from harness.worker.protocol import Tuning
+from harness.worker.call import Tuning
 
 _AUTOTUNER = "triton.runtime.autotuner"
 # An autotuner passes over a configuration that raises one of these.

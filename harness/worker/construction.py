@@ -141,3 +141,15 @@ def _describe(name: str | None, layer: nn.Module, attribute: str, tensor: torch.
         constant=float(sample[0]) if is_constant else None,
         digest=hashlib.sha256(as_bytes(sample).numpy().tobytes()).hexdigest()[:16],
     )
+
+
+def has_own_loader(model: nn.Module) -> bool:
+    return any(
+        layer._load_state_dict_pre_hooks
+        or layer._load_state_dict_post_hooks
+        or not all(
+            str(getattr(getattr(layer, name), "__module__", "")).startswith("torch.")
+            for name in ("load_state_dict", "_load_from_state_dict")
+        )
+        for layer in model.modules()
+    )

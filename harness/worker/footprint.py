@@ -13,9 +13,10 @@ from harness.spec.imports import project_imports
 from harness.spec.problem import Problem, import_problem
 from harness.targets.cuda_as_cpu import cuda_as_cpu
 from harness.targets.operators import OperatorMode
+from harness.worker.call import Work
 from harness.worker.long_sums import is_long_sum
 from harness.worker.poison import UNWRITTEN
-from harness.worker.protocol import Cost, Footprint, Work
+from harness.worker.protocol import Cost, Footprint
 from harness.worker.snapshot import shapes_of
 from harness.worker.ties import FIRST_OF_EQUALS, INDICES_ONLY, WITH_VALUES
 

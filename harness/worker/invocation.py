@@ -9,19 +9,16 @@ import torch
 from torch import nn
 from torch.utils import _pytree as pytree
 
+from harness.worker.call import Call, CopyOptions, TensorAt, input_path
 from harness.worker.construction import named_tensors
-from harness.worker.protocol import Call, CopyOptions, TensorAt, input_path
 from harness.worker.snapshot import leaves
-from harness.worker.tensors import with_layout_of
-from harness.worker.ties import FollowedTies
+from harness.worker.tensors import Inputs, with_layout_of
 
 
 class Invocation:
-    def __init__(self, model: nn.Module, call: Call, tensors: list[torch.Tensor]) -> None:
+    def __init__(self, model: nn.Module, call: Call, inputs: Inputs) -> None:
         self.model, self.call = model, call
-        count = call.ties.input_count if call.ties else len(tensors)
-        tensors, choices = tensors[:count], tensors[count:]
-        self._originals = tensors
+        self.originals = tensors = inputs.tensors
         self._sources: dict[str, torch.Tensor] = {}
         self._found: dict[str, torch.Tensor | None] | None = None
         if call.backward:
@@ -34,9 +31,8 @@ class Invocation:
             with torch.enable_grad():
                 # A model may work in place, which a leaf doesn't allow.
                 tensors = [with_layout_of(tensor, tensor.clone()) for tensor in tensors]
-        self._inputs = tensors
-        self._ties = FollowedTies(choices, tensors, call.ties) if call.ties else None
-        self.arguments = pytree.tree_map_only(TensorAt, lambda at: tensors[at.position], call.arguments)
+        self.inputs = tensors
+        self.arguments = pytree.tree_map_only(TensorAt, lambda at: tensors[at.position], inputs.arguments)
         if model.training != call.training and not call.skips_forward:
             model.train(call.training)
 
@@ -45,7 +41,6 @@ class Invocation:
         with (
             torch.set_grad_enabled(self.call.backward),
             _tf32_off() if self.call.without_tf32 else contextlib.nullcontext(),
-            self._ties or contextlib.nullcontext(),
         ):
             yield
 
@@ -58,15 +53,17 @@ class Invocation:
         if self.call.backward:
             named.update(self._gradients(named))
             # The model was given clones, and the judge must see what it wrote into them.
-            for original, clone in zip(self._originals, self._inputs, strict=True):
+            for original, clone in zip(self.originals, self.inputs, strict=True):
                 if 0 not in original.stride():
                     original.detach().copy_(clone.detach())
-        for position, tensor in enumerate(self._inputs):
-            if position in self.call.written_inputs:
+        for position, tensor in enumerate(self.inputs):
+            if position in self.call.reported.written_inputs:
                 named[input_path(position)] = tensor
-        if self.call.state:
+        if self.call.reported.state:
             held = named_tensors(self.model)
-            named.update({label: held[name] for label, name in self.call.state.items() if name in held})
+            named.update(
+                {label: held[name] for label, name in self.call.reported.state.items() if name in held}
+            )
         return named
 
     def backward_pass(self, output: Any) -> Callable[[], Any]:
@@ -87,7 +84,7 @@ class Invocation:
 
     def _named(self, output: Any) -> dict[str, Any]:
         return {
-            path: None if path in self.call.ignored_outputs else value
+            path: None if path in self.call.reported.ignored_outputs else value
             for path, value in leaves(output, "output")
         }
 
@@ -106,7 +103,10 @@ class Invocation:
 
     def _all_sources(self) -> dict[str, torch.Tensor]:
         held = named_tensors(self.model)
-        return {**self._sources, **{label: held[name] for label, name in self.call.gradients.items()}}
+        return {
+            **self._sources,
+            **{label: held[name] for label, name in self.call.reported.gradients.items()},
+        }
 
     def _wanted(self) -> dict[str, torch.Tensor]:
         return {label: source for label, source in self._all_sources().items() if source.requires_grad}

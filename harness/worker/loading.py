@@ -12,7 +12,9 @@ from harness.spec.problem import Problem, execute, execute_problem, import_probl
 from harness.spec.replies import global_names
 from harness.spec.solution import Solution
 from harness.targets.base import Target
-from harness.worker.tensors import seed_everything
+from harness.worker.call import Call
+from harness.worker.invocation import Invocation
+from harness.worker.tensors import HALF_TYPES, seed_everything, split_inputs
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,11 @@ class LoadedModel:
 
     def inputs(self) -> Any:
         return vars(self.inputs_module)["get_inputs"]()
+
+    def invocation(self, call: Call, target: Target, precision: str) -> Invocation:
+        """Return a call of a new model, on inputs that are drawn in this process."""
+        model = self.model_class(*self.init_inputs()).to(target.torch_device, HALF_TYPES.get(precision))
+        return Invocation(model, call, split_inputs(self.inputs(), target, precision))
 
 
 class ModelLoader:

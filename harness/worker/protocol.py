@@ -7,18 +7,17 @@ against `Reply`, because a solution can write anything to its worker's channel. 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, get_args
-
-from pydantic import Field
+from typing import Any, ClassVar, Generic, TypeVar, get_args
 
 from harness.emulator.protocol import EmulatorTools, Observation
 from harness.process.view import View
-from harness.results.schema import LaunchSize, Milliseconds
+from harness.results.schema import LaunchSize
 from harness.spec.job import Workload
 from harness.spec.policy import Precision
 from harness.spec.problem import Problem
 from harness.spec.solution import Solution
 from harness.targets.base import Target, Trace
+from harness.worker.call import CallReport, CopyOptions, Outputs, PlacedCall, Placement
 
 Reply = TypeVar("Reply")
 
@@ -63,51 +62,6 @@ class Response(Generic[Reply]):
     reads: list[str] = field(default_factory=list)
     # What the emulator has seen since then.
     observations: list[Observation] = field(default_factory=list)
-
-
-# Tensors in buffers.
-
-
-@dataclass(frozen=True)
-class Placement:
-    """Where a tensor lies in a buffer. `offset` and `end` are in bytes."""
-
-    dtype: str
-    shape: tuple[int, ...]
-    stride: tuple[int, ...]
-    offset: int
-    end: int
-
-
-@dataclass(frozen=True)
-class TensorAt:
-    """Stands for one of a call's tensors, inside its arguments."""
-
-    position: int
-
-
-@dataclass(frozen=True)
-class Output:
-    """One output, gradient or piece of state, described without its tensor's data."""
-
-    # Such as `output[0]` or `gradient of input 1`.
-    path: str
-    # For a tensor.
-    placement: Placement | None = None
-    device: str | None = None
-    # For a number, a string or None.
-    value: bool | int | float | str | None = None
-    # For anything else, the name of its type.
-    other_type: str | None = None
-    tensor_subclass: str | None = None
-
-
-@dataclass(frozen=True)
-class Outputs:
-    items: list[Output]
-    size: int
-    # False if the judge's buffer was too small, so that no data was copied.
-    copied: bool
 
 
 # Starting, loading and constructing.
@@ -200,6 +154,13 @@ class Discard(Request[None]):
 
 
 @dataclass(frozen=True)
+class HasOwnLoader(Request[bool]):
+    """Reply whether the model has a say in how `load_state_dict` loads it."""
+
+    instance: str
+
+
+@dataclass(frozen=True)
 class TriggerBuild(Request[None]):
     """Call the model on meta tensors, to reach a build in `forward`."""
 
@@ -209,163 +170,43 @@ class TriggerBuild(Request[None]):
 # Calling.
 
 
-def input_path(position: int) -> str:
-    return f"input {position}"
-
-
-# Prefer the first of equal scores, the last of them, or the best score that would have been left out.
-TieRule = Literal["first", "last", "runner_up"]
-
-
-@dataclass(frozen=True)
-class Ties:
-    """Asks the reference to break ties by a rule, or else as the solution's outputs do.
-
-    Those outputs follow the inputs among the call's tensors.
-    """
-
-    input_count: int
-    # Computed scores this close, relative to their size, count as tied.
-    tolerance: float
-    rule: TieRule | None = None
-
-
-@dataclass(frozen=True)
-class Call:
-    """How to call a model once."""
-
-    instance: str
-    training: bool
-    # This seeds the model's own randomness. It has nothing to do with the inputs' seed.
-    seed: int = 0
-    arguments: Any = ()
-    placements: tuple[Placement, ...] = ()
-    timed: bool = False
-    # Untimed calls on the last call's values. The new values are then copied in from the staging buffer.
-    rehearsals: int = 0
-    # How long the device is kept busy before the clock starts, so that the host gets ahead of it.
-    head_start_ms: float = 0
-    # The byte to fill new tensors with. With one, they also get guard zones.
-    poison: int | None = None
-    stalled_streams: bool = False
-    without_tf32: bool = False
-    # If the call is timed too, only its backward pass is.
-    backward: bool = False
-    # For reading the state alone, or measuring the worker's own overhead.
-    skips_forward: bool = False
-    # The weights to report after the call, and those to report the gradients of, by the path to use.
-    state: Mapping[str, str] = field(default_factory=dict)
-    gradients: Mapping[str, str] = field(default_factory=dict)
-    # The positions of the inputs to report after the call, because the reference writes them.
-    written_inputs: tuple[int, ...] = ()
-    # The paths of the outputs to report as None.
-    ignored_outputs: tuple[str, ...] = ()
-    ties: Ties | None = None
-    # About how many instructions the emulator may run.
-    max_steps: int = 0
-    # The number of the configuration that Triton's autotuners must use.
-    config: int | None = None
-
-
-@dataclass(frozen=True)
-class Work:
-    """What the operators of one call of the reference do."""
-
-    flops: int | None = None
-    uses_cudnn: bool = False
-    # The types that it rounds results to, such as `torch.bfloat16`.
-    dtypes: tuple[str, ...] = ()
-    # Whether it sorts, or looks for the position of an extreme.
-    ranks_values: bool = False
-    has_unsorted_topk: bool = False
-    # Whether it looks for the position of an input's own extreme, which is the first of equal ones.
-    finds_extreme_of_input: bool = False
-    # Whether it makes a tensor without filling it, as `torch.empty` does.
-    leaves_memory_unwritten: bool = False
-    # Whether it adds up so many terms that their order can matter.
-    has_long_sum: bool = False
-    # The bytes of its inputs and parameters that it doesn't touch, as a gather leaves most of its table.
-    untouched_bytes: int = 0
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """What Triton's autotuners did in one call."""
-
-    # The most configurations that any had to choose from, and those that they were made to use, in words.
-    config_count: Annotated[int, Field(ge=0, le=1 << 16)] = 0
-    used: str = ""
-
-
-@dataclass(frozen=True)
-class CallReport:
-    outputs: Outputs
-    ms: Milliseconds = 0
-    # How long the device went on working after the call.
-    leftover_ms: Milliseconds = 0
-    launch_error: str | None = None
-    pins_cache: bool = False
-    # Each write into a guard zone, in words.
-    overruns: list[str] = field(default_factory=list)
-    # The forward call before a timed backward pass.
-    forward_ms: Milliseconds = 0
-    # Whether a watched call is known to have left the model as it was.
-    left_unchanged: bool = False
-    # How much of the device's memory the worker's allocator holds after an untimed call.
-    reserved_bytes: int = 0
-    tuning: Tuning = Tuning()
-    # Only a call of a copy reports these.
-    drew_random: bool = False
-    work: Work = Work()
-
-
 @dataclass(frozen=True)
 class FlushCaches(Request[None]):
     """Evict the host's caches, ahead of a timed call that runs on the host."""
 
 
-@dataclass(frozen=True)
-class Run(Request[CallReport]):
-    """Call the model, and copy its outputs to the `outputs` buffer."""
+class ModelCall(Request[Reply]):
+    """A request that calls the model, and so has the time limit of a call."""
 
-    call: Call
+
+@dataclass(frozen=True)
+class Run(ModelCall[list[CallReport]]):
+    """Make the calls in order. Their outputs follow one another in the `outputs` buffer."""
+
+    calls: tuple[PlacedCall, ...]
     watches_state: bool = False
 
 
 @dataclass(frozen=True)
-class CopyOptions:
-    """How a throwaway copy of the reference differs from the reference."""
-
-    float64: bool = False
-    # The relative size and the seed of a small change to every input value. Seed 0 moves all of them alike.
-    jitter: tuple[float, int] | None = None
-    # The seed of the noise to add to a weight, by the weight's name.
-    noise: Mapping[str, int] = field(default_factory=dict)
-    records_work: bool = False
-    # Whether each long sum gets the error that adding its terms one by one in fp32 would give it.
-    rounds_long_sums: bool = False
-
-
-@dataclass(frozen=True)
-class RunCopy(Request[CallReport]):
+class RunCopy(ModelCall[CallReport]):
     """Call a copy of the model's last checkpoint, and copy its outputs to the `copy` buffer."""
 
-    call: Call
+    call: PlacedCall
     options: CopyOptions
 
 
 @dataclass(frozen=True)
-class CopyOutputs(Request[Outputs]):
-    """Copy the last outputs again, now that their buffer is large enough."""
+class CopyOutputs(Request[list[Outputs]]):
+    """Copy the last request's outputs again, now that their buffer is large enough."""
 
     buffer: str
 
 
 @dataclass(frozen=True)
-class Repeat(Request[None]):
+class Repeat(ModelCall[None]):
     """Call the model for `seconds`, and for up to `max_seconds` if it takes that to make `min_calls`."""
 
-    call: Call
+    call: PlacedCall
     seconds: float
     min_calls: int
     max_seconds: float
@@ -381,7 +222,7 @@ class OutputStatus:
 
 @dataclass(frozen=True)
 class InspectOutputs(Request[OutputStatus]):
-    """Give any thread up to `seconds` to finish, then look at the last call's outputs and drop them."""
+    """Give any thread up to `seconds` to finish, then look at the last request's outputs and drop them."""
 
     seconds: float
 
@@ -462,7 +303,7 @@ class MeasureCost(Request[Cost]):
 
 
 @dataclass(frozen=True)
-class Probe(Request[dict[str, tuple[int, ...]]]):
+class SampleBlocks(Request[dict[str, tuple[int, ...]]]):
     """Emulate a few blocks of each launch, on tensors without values. Reply with the outputs' shapes."""
 
     constants: Mapping[str, Any]
@@ -497,17 +338,17 @@ class UnpackJitCache(Request[None]):
 
 
 @dataclass(frozen=True)
-class TraceCall(Request[Trace]):
+class TraceCall(ModelCall[Trace]):
     """Profile a call. A profiler slows every later launch in its process, so this comes after timing."""
 
-    call: Call
+    call: PlacedCall
 
 
 @dataclass(frozen=True)
-class MeasureLaunches(Request[list[LaunchSize]]):
+class MeasureLaunches(ModelCall[list[LaunchSize]]):
     """Profile a call, for the sizes of its kernels' launches."""
 
-    call: Call
+    call: PlacedCall
 
 
 @dataclass(frozen=True)
@@ -520,8 +361,8 @@ class Dependence:
 
 
 @dataclass(frozen=True)
-class TrackDependence(Request[Dependence]):
-    call: Call
+class TrackDependence(ModelCall[Dependence]):
+    call: PlacedCall
     # Whether to add 1 to new tensors of constant floats, so that writing zeros over zeros shows.
     shifts_constants: bool = False
 

@@ -9,7 +9,7 @@ import numpy
 import torch
 
 from harness.correctness.metrics import same_bytes
-from harness.worker.protocol import Output, Outputs, Placement
+from harness.worker.call import Output, Outputs, Placement
 from harness.worker.tensors import Buffer, place, span
 
 _Base = torch._C.TensorBase
@@ -46,9 +46,9 @@ def shapes_of(output: Any) -> dict[str, tuple[int, ...]]:
 class Snapshot:
     """A call's outputs, laid out for the judge's buffer."""
 
-    def __init__(self, values: dict[str, Any], trusted: bool) -> None:
-        """A `trusted` model's tensor subclasses are read like any tensor."""
-        self._size = 0
+    def __init__(self, values: dict[str, Any], trusted: bool, after: int) -> None:
+        """A `trusted` model's tensor subclasses are read like any tensor. They go `after` that byte."""
+        self.end = after
         # Each tensor as it was returned, its dense form, and its place in the buffer.
         self._tensors: list[tuple[torch.Tensor, torch.Tensor, Placement]] = []
         with torch._C.DisableTorchFunction():
@@ -66,20 +66,20 @@ class Snapshot:
         if live.is_meta or live.is_nested:
             return Output(path, other_type="a tensor without plain data")
         dense = _dense(live)
-        placement = place(dense, self._size)
-        self._size = placement.end
+        placement = place(dense, self.end)
+        self.end = placement.end
         self._tensors.append((live, dense, placement))
         return Output(path, placement, live.device.type)
 
     def copy_to(self, buffer: Buffer | None) -> Outputs:
-        if buffer is None or self._size > buffer.size:
-            return Outputs(self._outputs, self._size, copied=False)
+        if buffer is None or self.end > buffer.size:
+            return Outputs(self._outputs, self.end, copied=False)
         for _, dense, placement in self._tensors:
             if dense.device == buffer.device:
                 buffer.copy_in(placement, _Base.data_ptr(dense))
             else:
                 buffer.tensor(placement).copy_(dense)
-        return Outputs(self._outputs, self._size, copied=True)
+        return Outputs(self._outputs, self.end, copied=True)
 
     def differs_from(self, buffer: Buffer) -> bool:
         return any(

@@ -11,7 +11,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from harness.targets.base import Target
-from harness.worker.protocol import Placement, TensorAt
+from harness.worker.call import Placement, TensorAt
 
 # torch's own allocator aligns to this, and kernels count on it.
 ALIGNMENT = 512

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from harness.targets.operators import OperatorMode
-from harness.worker.protocol import TieRule, Ties
+from harness.worker.call import TieRule, Ties
 
 WITH_VALUES = ("topk", "sort", "max", "min")
 INDICES_ONLY = ("argmax", "argmin")

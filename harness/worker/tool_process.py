@@ -11,11 +11,10 @@ import torch
 
 from harness.process.channel import Channel
 from harness.process.child import launch_command
+from harness.worker.call import Call
 from harness.worker.extensions import Extensions
-from harness.worker.invocation import Invocation
 from harness.worker.loading import ModelLoader
-from harness.worker.protocol import Call, ReadCounters, RunUnderTool, ToolReport
-from harness.worker.tensors import HALF_TYPES, split_inputs
+from harness.worker.protocol import ReadCounters, RunUnderTool, ToolReport
 
 _OUTPUT_CHARS = 100_000
 
@@ -50,12 +49,9 @@ def main(builds: Channel, request_file: str) -> None:
     loader = ModelLoader(request.problem, request.solution, 0, target)
     for workload in request.workloads:
         loaded = loader.load(workload.constants)
-        model = loaded.model_class(*loaded.init_inputs())
-        model.to(target.torch_device, HALF_TYPES.get(request.precision))
         for training in request.modes:
-            inputs = split_inputs(loaded.inputs(), target, request.precision)
-            call = Call("main", training, arguments=inputs.arguments, backward=workload.phase == "backward")
-            invocation = Invocation(model, call, inputs.tensors)
+            call = Call("main", training, backward=workload.phase == "backward")
+            invocation = loaded.invocation(call, target, request.precision)
             with invocation.settings():
                 invocation.observe(invocation.forward())
                 # Only a second call is measured, since the first may compile and tune kernels.
