@@ -30,6 +30,7 @@ from harness.process.child import ExitStatus, ForkRequest
 from harness.spec.policy import Limits
 
 # Memory fills at a few GB a second at most, so a limit is overshot by less than 1 GB.
+# It is polled because CUDA reserves address ranges that are too large for RLIMIT_AS.
 _LIMIT_POLL_SECONDS = 0.2
 
 

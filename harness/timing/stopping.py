@@ -21,6 +21,7 @@ BY_CALL, BY_DEVICE = Earliest(20, 20), Earliest(10, 30)
 # The least and the greatest of this many samples enclose the true median 97 times in 100.
 FEWEST_ROUNDS = 6
 _ROUNDS_BETWEEN_TESTS = 5
+# A solution whose best call is this many times the reference's worst has lost, and its rounds cost the most.
 _FAR_SLOWER = 4
 # How many target widths an interval may gain for a speedup of e times, and may have at most.
 _WIDTHS_PER_LOG_SPEEDUP, _MAX_WIDTHS = 20, 25
