@@ -75,7 +75,7 @@ def _on_gpu(timings: Timings) -> str:
     sides = ["Eager", "torch.compile", "CUDA", "Over the better"]
     means = [
         f"{mean:.2f}x {clock}"
-        for clock, speedups in (("for the whole call", by_call), ("on the GPU", by_device))
+        for clock, speedups in (("on the GPU", by_device), ("for the whole call", by_call))
         if (mean := geometric_mean(speedups))
     ]
     ending = (

@@ -1,5 +1,6 @@
 """Every way of building is caught, errors point into the user's file, and the cache can be trusted."""
 
+import contextlib
 import dataclasses
 import os
 import secrets
@@ -8,7 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from conftest import codes, solution_source
+from conftest import ROOT, codes, solution_source
 
 from harness.build.commands import run_together
 from harness.build.protocol import BuildRequest
@@ -17,7 +18,10 @@ from harness.build.slim.headers import lean_includes, write_headers
 from harness.build.slim.index import Index
 from harness.build.slim.nvcc_stages import run_in_stages
 from harness.build.slim.unit import TranslationUnit
+from harness.spec.formats import load_solution
+from harness.spec.job import CompileJob
 from harness.spec.policy import BuildPolicy, Policy
+from harness.worker.protocol import Load
 
 pytestmark = pytest.mark.slow
 
@@ -353,3 +357,11 @@ def test_every_declaration_that_can_be_pasted_compiles(runtime, tmp_path, is_cud
         text=True,
     )
     assert done.returncode == 0, [line for line in done.stderr.splitlines() if "error" in line]
+
+
+def test_a_cached_build_depends_on_no_file_of_this_installation(runtime, write):
+    job = CompileJob(load_solution(write("solution.py", module(SCALE))))
+    with contextlib.closing(runtime.start_worker(None, job.solution, job.policy, None, print)) as worker:
+        worker.ask(Load(None, job.solution, {}, 0))
+    assert worker.builds.record.count == 1
+    assert not [path for path in worker.reads if path.startswith(f"{ROOT}/harness/")]

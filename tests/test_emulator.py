@@ -191,6 +191,21 @@ def test_a_reference_may_ask_for_a_gpu_and_devices_may_not_be_mixed(verdict):
     ]
 
 
+@pytest.mark.nvcc
+@pytest.mark.parametrize(
+    ("answer", "status"),
+    [
+        ("(x * 2).cpu()", "pass"),
+        ("(x * 2).to(HOST)", "pass"),
+        ("(x * 2).to(x.device)  # never the cpu", "incorrect"),
+    ],
+)
+def test_an_output_may_be_on_the_host_only_if_the_references_is(verdict, answer, status):
+    problem = DOUBLING.replace("x * 2", answer) + "HOST = torch.device('cpu')"
+    result = verdict(solution_source("return (x + x).cpu()"), problem, EMULATED)
+    assert (result.status, "device_mismatch" in codes(result)) == (status, status != "pass")
+
+
 @given(st.lists(st.integers(5, 1 << 16), min_size=2, max_size=4))
 def test_shrinking_keeps_remainders_and_differences(numbers):
     sizes = {f"size{position}": number for position, number in enumerate(numbers)}

@@ -207,7 +207,8 @@ class _Build:
         ]
         found |= {os.path.join(folder, name) for folder in folders if folder for name in libraries}
         found |= {word for word in flags.split() if os.path.isfile(word)}
-        covered = (Path.cwd(), *self.toolchain.own_folders)
+        # The cache's key covers these. Another installation of the harness may share that cache.
+        covered = (Path.cwd(), Path(__file__).parent, *self.toolchain.own_folders)
         return sorted(
             path for path in found if not path.startswith(tuple(f"{folder}/" for folder in covered))
         )

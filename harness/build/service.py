@@ -58,7 +58,8 @@ class FinishedBuild:
 
 @functools.cache
 def _code_digest() -> str:
-    return digest(*(path.read_text("utf-8") for path in sorted(Path(__file__).parent.rglob("*.py"))))
+    files = (path for path in sorted(Path(__file__).parent.rglob("*.*")) if path.suffix != ".pyc")
+    return digest(*(path.read_text("utf-8") for path in files))
 
 
 class BuildService:

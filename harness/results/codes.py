@@ -420,7 +420,7 @@ class Code(StrEnum):
     TOO_NOISY = (
         "too_noisy",
         Kind.WARNING,
-        "The samples vary too much to tell the speedup, so only the low end of its interval counts.",
+        "The samples vary too much to tell the speedup.",
         "Remove the cause that the message names, or raise `timing.budget_seconds`.",
     )
     PROBLEM_RANDOM = (
