@@ -28,7 +28,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parents[1]
-GALLERY = ROOT / "tests/gallery"
+GALLERY, SOURCES = ROOT / "tests/gallery", ROOT / "tests/sources"
 RUN = [sys.executable, str(ROOT / "run.py")]
 BRIEF_YAML = "trials: 2\nchecks: []\ntiming: {warmup_seconds: 0.01, budget_seconds: 0.01, min_rounds: 3}"
 BRIEF_FLAGS = ["--out", "out", "--policy", "brief.yaml", "--device", "cpu"]

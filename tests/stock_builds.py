@@ -5,11 +5,9 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 
-SOURCES = Path(__file__).parent / "sources"
 DEVICE_SOURCE = "#include <torch/types.h>\n" + (SOURCES / "device_code.cu").read_text()
 SCRIPT = """
 import json, os, runpy, sys

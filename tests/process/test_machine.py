@@ -7,11 +7,10 @@ import math
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
-from conftest import ROOT, codes, solution_source
+from conftest import ROOT, SOURCES, codes, solution_source
 
 from harness.cli import doctor
 from harness.process import resources
@@ -64,7 +63,7 @@ def test_a_small_quota_on_a_large_host_sets_no_cores_aside():
 @pytest.fixture(scope="module")
 def fake_library(tmp_path_factory):
     library = tmp_path_factory.mktemp("driver") / "libfake.so"
-    source = Path(__file__).parent / "sources/fake_driver.c"
+    source = SOURCES / "fake_driver.c"
     subprocess.run(["cc", "-shared", "-fPIC", "-Wl,-Bsymbolic", source, "-o", library], check=True)
     return ctypes.PyDLL(library)
 

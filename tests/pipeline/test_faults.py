@@ -22,7 +22,7 @@ GARBAGE = (
 PATCH_STOPWATCH = (
     "from harness.targets.cpu import CpuStopwatch\nCpuStopwatch.run = lambda _, call: (call(), 0)"
 )
-PATCH_HANDLER = "from harness.worker.server import Worker\nusual = Worker.handle\nWorker.handle = lambda *given: usual(*given)"
+PATCH_HANDLER = "from harness.worker.caller import Caller\nCaller.repeat = lambda *_: None"
 FAULTS = {
     "syntax": ("def broken(:\n", "compile_error", "syntax_error", "solution.py:1"),
     "no model": ("x = 1\n", "compile_error", "missing_model", "ModelNew"),

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pynvml
 import pytest
-from conftest import BRIEF, DOUBLING, codes, judge, solution_source, stored_result
+from conftest import BRIEF, DOUBLING, ROOT, codes, judge, solution_source, stored_result
 
 from harness.batch.plan import Plan, Settings
 from harness.batch.store import ResultStore
@@ -203,8 +203,7 @@ def test_a_judge_that_dies_costs_one_result():
 
 
 def test_every_code_is_expected_by_some_test():
-    tests = Path(__file__).parent
-    paths = [*tests.glob("test_*.py"), *tests.glob("gallery/solutions/*.py")]
+    paths = [*ROOT.glob("tests/**/test_*.py"), *ROOT.glob("tests/gallery/solutions/*.py")]
     strings = re.findall(r'"([a-z0-9_ -]+)"', "\n".join(path.read_text() for path in paths))
     assert set(Code) - {word for text in strings for word in text.split()} == set()
 

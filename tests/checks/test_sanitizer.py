@@ -2,10 +2,9 @@
 
 import contextlib
 import dataclasses
-from pathlib import Path
 
 import pytest
-from conftest import DOUBLING, SCALING, codes, solution_source
+from conftest import DOUBLING, SCALING, SOURCES, codes, solution_source
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,7 +18,7 @@ from harness.worker.protocol import Sanitize
 
 UNSAFE = f"""
 from torch.utils.cpp_extension import load_inline
-ops = load_inline("unsafe", "", {(Path(__file__).parent / "sources/unsafe.cu").read_text()!r})
+ops = load_inline("unsafe", "", {(SOURCES / "unsafe.cu").read_text()!r})
 """
 REPORTS = {
     ("bad_access", "error"): ["Invalid __global__ read of size 4 bytes", "    at k(float*)+0x70"],

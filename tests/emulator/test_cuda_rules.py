@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from conftest import DOUBLING, ROOT, codes, solution_source
+from conftest import DOUBLING, SOURCES, codes, solution_source
 
 from harness.spec.job import Options
 
@@ -71,7 +71,7 @@ ops = load_inline("wide", "torch::Tensor run(torch::Tensor);", source, functions
     ],
 )
 def test_a_rule_of_the_runtime(verdict, tmp_path, function, variant, is_right, device):
-    shutil.copy(ROOT / "tests/sources/runtime_rules.cu", tmp_path)
+    shutil.copy(SOURCES / "runtime_rules.cu", tmp_path)
     source = solution_source(f"return ops.{function}(x, {variant})", RULES)
     result = verdict(source, SQUARE, Options(device, seed=1), checks=("memory",))
     assert result.status in (["pass"] if is_right else ["incorrect", "runtime_error"]), result.findings

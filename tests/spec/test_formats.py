@@ -3,11 +3,10 @@
 import contextlib
 import dataclasses
 import json
-from pathlib import Path
 
 import pytest
 import torch
-from conftest import BRIEF, BRIEF_FLAGS, BRIEF_YAML, codes, judge, run
+from conftest import BRIEF, BRIEF_FLAGS, BRIEF_YAML, SOURCES, codes, judge, run
 from safetensors.torch import save_file
 
 from harness import Evaluator, UsageError
@@ -309,7 +308,7 @@ def test_indices_may_order_ties_in_any_way_and_must_all_be_right(last, is_right)
 def test_flashinfers_own_binding_is_built(runtime, checkout, write, factor, status):
     root, solution = checkout("flashinfer"), json.loads(json_solution(3, language="cpp"))
     solution["spec"]["entry_point"] = "main.cpp::go"
-    code = (Path(__file__).parent / "sources/tvm_ffi.cpp").read_text().replace("* factor", f"* {factor}")
+    code = (SOURCES / "tvm_ffi.cpp").read_text().replace("* factor", f"* {factor}")
     write(
         f"set/{SETS['flashinfer'][1]}",
         json.dumps(solution | {"sources": [{"path": "main.cpp", "content": code}]}),

@@ -1,16 +1,15 @@
 """Kernels that are compiled at run time, by packages other than Triton."""
 
 import importlib.util
-from pathlib import Path
 
 import pytest
-from conftest import solution_source
+from conftest import SOURCES, solution_source
 
 from harness.spec.job import Options
 
 pytestmark = pytest.mark.gpu
 
-TWICE = (Path(__file__).parent / "sources/twice.cu").read_text()
+TWICE = (SOURCES / "twice.cu").read_text()
 # For each module: what compiles SOURCE, and what launches it on x and out.
 LANGUAGES = {
     "cupy": (

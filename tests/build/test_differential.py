@@ -3,9 +3,9 @@
 import contextlib
 
 import pytest
-from conftest import DOUBLING, judge
+from conftest import DOUBLING, SOURCES, judge
 from machine_code import find_cuobjdump, kernels_in
-from stock_builds import DEVICE_SOURCE, SOURCES, StockBuilds
+from stock_builds import DEVICE_SOURCE, StockBuilds
 
 from harness.build.protocol import BuildRequest
 from harness.spec.formats import load_problem, load_solution

@@ -8,7 +8,7 @@ from unittest import SkipTest
 
 import pytest
 import torch
-from conftest import BRIEF, ROOT, SCALING
+from conftest import BRIEF, ROOT, SCALING, SOURCES
 
 import harness
 from harness.functions.models import load_extension
@@ -113,7 +113,7 @@ def test_a_script_judges_an_operator_of_its_own_module(write):
 @pytest.mark.slow
 def test_an_extension_that_the_caller_built_counts_as_its_own_kernel(evaluator, runtime, tmp_path):
     tools, library = runtime.toolchain, tmp_path / "prebuilt.so"
-    source = ROOT / "tests/sources/prebuilt.cpp"
+    source = SOURCES / "prebuilt.cpp"
     subprocess.run(
         [tools.cxx, "-shared", "-fPIC", f"-I{tools.python_include}", source, "-o", library], check=True
     )

@@ -3,13 +3,13 @@
 import shutil
 
 import pytest
-from conftest import DOUBLING, ROOT, codes, solution_source
+from conftest import DOUBLING, SOURCES, codes, solution_source
 
 from harness.spec.job import Options
 
 pytestmark = [pytest.mark.nvcc, pytest.mark.xdist_group("signals")]
 
-SOURCE = ROOT / "tests/sources/signals.cu"
+SOURCE = SOURCES / "signals.cu"
 TOTAL = DOUBLING.replace("x * 2", "x.sum().reshape(1)").replace("randn(size)", "rand(512)")
 SIGNALS = """
 from pathlib import Path

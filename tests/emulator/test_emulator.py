@@ -5,7 +5,7 @@ import json
 import shutil
 
 import pytest
-from conftest import BRIEF, BRIEF_YAML, DOUBLING, ROOT, codes, run, solution_source
+from conftest import BRIEF, BRIEF_YAML, DOUBLING, ROOT, SOURCES, codes, run, solution_source
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -22,7 +22,6 @@ from harness.spec.problem import problem_from_text
 from harness.spec.solution import solution_from_text
 from harness.worker.footprint import measure_cost
 
-SOURCES = ROOT / "tests/sources"
 EMULATED = Options("emulated", seed=1)
 HAZARDS = """
 from pathlib import Path

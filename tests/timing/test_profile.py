@@ -5,10 +5,9 @@ import ctypes
 import dataclasses
 import math
 import subprocess
-from pathlib import Path
 
 import pytest
-from conftest import codes, solution_source
+from conftest import SOURCES, codes, solution_source
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -21,7 +20,6 @@ from harness.timing.advice import advise
 from harness.timing.counters import NoCountersError, counters_in
 from harness.worker.protocol import ToolReport
 
-SOURCES = Path(__file__).parent / "sources"
 H100 = Multiprocessors(132, 2048, 32, 65536, 228 << 10, 1 << 10)
 KERNEL = LaunchSize("void tiles::multiply<32>(float const*, float*)", 1.0, 4096, 256, 128, 0)
 STALLED = "smsp__average_warps_issue_stalled_{}_per_issue_active.ratio"
