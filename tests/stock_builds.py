@@ -8,6 +8,8 @@ import sys
 
 import psutil
 
+from conftest import SOURCES
+
 DEVICE_SOURCE = "#include <torch/types.h>\n" + (SOURCES / "device_code.cu").read_text()
 SCRIPT = """
 import json, os, runpy, sys

@@ -9,6 +9,6 @@ is. Each function and method that the source names is pasted from the index as a
 of its overloads, and links to torch or to the glue. A small template over Python's C API replaces pybind11.
 
 Most names therefore work without being listed. To cover another class or namespace, list it in skeleton.py,
-and declare its outline in include/kh/. Templates have to be written out there. tests/build/test_differential.py
-compares the two kinds of build.
+and declare its outline in include/kh/. Templates have to be written out there.
+tests/build/test_differential.py compares the two kinds of build.
 """
