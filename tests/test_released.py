@@ -1,6 +1,7 @@
 """Programs and files from version 0.1.0 keep working.
 
-Everything in released/ was written for or by commit 9b8f59f. Never change it to make a test pass.
+Everything in released/ was written for or by commit 9b8f59f, or the commit that its folder is named after.
+Never change it to make a test pass.
 """
 
 import ast
@@ -16,17 +17,23 @@ import pytest
 from conftest import ROOT, run
 
 from harness.batch.resume_key import resume_key
+from harness.batch.store import ResultStore
 from harness.cli import main
+from harness.leaderboard.boards import boards_from
+from harness.leaderboard.comparison import compare
 from harness.problem import load_problem
+from harness.results.schema import new_result
 from harness.results.storage import read_result
 from harness.serve.tools import TOOLS
 from harness.spec import catalog
-from harness.spec.job import Job
+from harness.spec.job import Job, Options
 from harness.spec.policy import Policy, load_policy
 from harness.spec.solution import solution_from_text
 
 RELEASED = Path(__file__).parent / "released"
 INTERFACE = json.loads((RELEASED / "interface.json").read_text())
+# Each has one entry, and is named after its policy.
+BATCHES = sorted(str(path.parent.relative_to(RELEASED)) for path in RELEASED.glob("*/*/summary.json"))
 
 
 def contains(now, then):
@@ -49,7 +56,7 @@ def test_a_program_still_runs():
 
 @pytest.mark.parametrize(
     "path",
-    sorted([*RELEASED.glob("results/*.json"), *RELEASED.glob("batch/line*.json")]),
+    sorted([*RELEASED.glob("results/*.json"), *RELEASED.rglob("line*.json")]),
     ids=lambda path: path.name,
 )
 def test_a_result_opens_whole(path):
@@ -58,7 +65,7 @@ def test_a_result_opens_whole(path):
 
 def test_a_policy_opens_whole():
     policy = dataclasses.asdict(load_policy(RELEASED / "policy.yaml"))
-    assert contains(policy, ast.literal_eval(INTERFACE["policy"]))
+    assert contains({**policy, "hash": policy["file_hash"]}, ast.literal_eval(INTERFACE["policy"]))
 
 
 def test_a_problem_opens_whole():
@@ -75,18 +82,94 @@ def test_a_batch_resumes_without_judging_again(tmp_path):
     assert {path.name: path.read_bytes() for path in out.glob("line*")} == before
 
 
+def policy_of(batch):
+    return str(RELEASED / "e98d162/own.yaml") if batch.endswith("own") else Path(batch).name
+
+
+def resume(batch, out, *flags):
+    """Run a released batch's command again, and return when each result was judged."""
+    flags += ("--problems", "problems", "--policy", policy_of(batch), "--device", "cpu", "--set", "size=32")
+    if batch.endswith("own"):
+        flags += ("--seed", "3", "--timeout", "50", "--keep-source")
+    done = run(RELEASED, "batch", "one.jsonl", "--out", out, *flags)
+    assert done.returncode == 0, done.stderr
+    return times_in(out)
+
+
+def times_in(folder):
+    return {path.name: read_result(path).time for path in folder.glob("line*")}
+
+
+def then_and_now(batch, policy=None):
+    """Return a released result, and the same one as this version would store it."""
+    (path,) = (RELEASED / batch).glob("line*.json")
+    policy = policy or catalog.find_policy(policy_of(batch))
+    fresh = new_result(None, solution_from_text(""), policy)
+    return read_result(path), dataclasses.replace(read_result(path), policy=fresh.policy, time=fresh.time)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("batch", BATCHES)
+def test_a_batch_of_either_commit_resumes(tmp_path, batch):
+    shutil.copytree(RELEASED / batch, out := tmp_path / "out")
+    assert resume(batch, out) == times_in(RELEASED / batch)
+
+
+@pytest.mark.slow
+def test_judging_again_replaces_a_released_file(tmp_path):
+    shutil.copytree(RELEASED / "e98d162/own", out := tmp_path / "out")
+    (path,) = out.glob("line*")
+    path.rename(path.with_suffix(".unjudged.json"))
+    assert resume("e98d162/own", out).keys() == {path.name}
+
+
+@pytest.mark.parametrize("batch", BATCHES)
+def test_old_and_new_results_of_a_policy_are_compared(batch):
+    (board,) = boards_from(then_and_now(batch))
+    assert board.tables[0].entries[0].runs == 2
+    then, now = then_and_now(batch)
+    assert [row.outcome for row in compare([then], [now])] == ["tie"]
+
+
+@pytest.mark.parametrize(
+    ("batch", "text", "boards"),
+    [
+        ("9b8f59f/strict", "# Nothing differs from the defaults.", 1),
+        ("9b8f59f/strict", "trials: 1", 2),
+        ("e98d162/own", "trials: 1", 2),
+    ],
+)
+def test_a_policy_of_the_same_name_shares_a_board_only_if_it_means_the_same(write, batch, text, boards):
+    policy = load_policy(write(f"{Path(batch).name}.yaml", text))
+    assert len(boards_from(then_and_now(batch, policy))) == boards
+
+
 def test_the_shipped_policies_keep_their_hashes():
-    """A batch resumes, and a leaderboard groups results, by a policy's hash."""
-    hashes = {name: catalog.find_policy(name).hash[:12] for name in ("strict", "quick", "kernelbench")}
-    assert hashes == {"strict": "393bd68b7283", "quick": "de6330203edc", "kernelbench": "c48c85e04e73"}
-    assert catalog.find_policy("train").hash[:12] == "4fbfa08bcb7b"
+    """If one changes, its stored results must not join the new ones. See `migrations`."""
+    hashes = {path.stem: load_policy(path).hash[:8] for path in ROOT.glob("configs/*.yaml")}
+    assert contains(
+        hashes,
+        {
+            "flashinfer": "01cf9bbd",
+            "gpucodeforces": "1b887a26",
+            "gpumode": "162fbcd8",
+            "kernelbench": "a0b26045",
+            "kernelbench-com": "1e14c975",
+            "quick": "5edf2ca8",
+            "solexecbench": "7f0a0a23",
+            "strict": "44136fa3",
+            "train": "46cc30a1",
+        },
+    )
 
 
-def test_a_new_policy_key_changes_the_resume_key_only_when_it_is_used():
+def test_a_new_key_changes_the_resume_key_only_when_it_is_used(tmp_path):
     later = dataclasses.make_dataclass("Policy", [("added", int, 0)], bases=(Policy,), frozen=True)
     problem, solution = load_problem(RELEASED / "problems/scaled"), solution_from_text("")
+    options = Options("cpu", against={"rival.py": solution})
     released, unused, used = (
-        resume_key(Job(problem, solution, each)) for each in (Policy(), later(), later(added=1))
+        resume_key(Job(problem, solution, each, options), ResultStore(tmp_path))
+        for each in (Policy(), later(), later(added=1))
     )
     assert released == unused != used
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.clients.data_files import DataFiles
 from harness.process.view import real
-from harness.results import dependencies
+from harness.results import dependencies, migrations
 from harness.results.paths import Roots
 from harness.results.schema import Result
 from harness.spec.companions import named_paths
@@ -82,8 +82,7 @@ class Freshness:
         reads = {str(roots.resolved(path)): known for path, known in (earlier.dependencies or {}).items()}
         changed_at, changed = hashes.newest
         is_newer = changed_at > dependencies.start_of(earlier)
-        # A result of version 0.1.0 has no such hash.
-        is_same = hashes.of(earlier) == earlier.data_hash if earlier.data_hash else not is_newer
+        is_same = migrations.has_same_data(earlier, hashes.of(earlier), is_newer)
         if is_newer and not is_same and changed not in self._reported:
             self._reported.add(changed)
             self.on_change(changed)

@@ -105,7 +105,7 @@ class Plan:
             waiting: dict[str, list[Recipient]] = defaultdict(list)
             for entry in entries:
                 if (job := self._job(entry, problem)) and not self._is_done(
-                    entry, job, key := resume_key(job)
+                    entry, job, key := resume_key(job, store)
                 ):
                     waiting[key].append(_recipient(entry, job))
             for key, recipients in waiting.items():
@@ -117,10 +117,10 @@ class Plan:
         """Read the sources again, since holding them all would take too much memory. One may have changed."""
         for position, (entry, _, _) in enumerate(recipients):
             if job := self._job(entry, problem):
-                if resume_key(job) == key:
+                if (current := resume_key(job, self._store)) == key:
                     yield self._task(job, key, recipients[position:])
                     return
-                yield self._task(job, resume_key(job), [_recipient(entry, job)])
+                yield self._task(job, current, [_recipient(entry, job)])
 
     def _task(self, job: Job, key: str, recipients: list[Recipient]) -> Task:
         return Task(job, key, recipients, self.freshness.hashes(job))

@@ -23,6 +23,10 @@ class ResultStore:
         self.folder = folder
         self._names = {name for name in os.listdir(folder) if name.endswith(".json")}
         self._by_key = {name[-5 - _KEY_CHARS : -5]: name for name in self._names}
+        self._keys = {name.partition(".")[0][-_KEY_CHARS:] for name in self._names}
+
+    def has_key(self, key: str) -> bool:
+        return key[:_KEY_CHARS] in self._keys
 
     def name_for(self, label: str, key: str) -> str:
         readable = re.sub(r"[^\w]+", "_", label.removesuffix(".py"), flags=re.ASCII)[:80]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from harness.leaderboard.entries import Entry, entry_from, pool
-from harness.results import scores
+from harness.results import migrations, scores
 from harness.results.schema import JUDGED, Result
 from harness.spec.problem import MAIN_CASE
 from harness.timing.statistics import Speedup
@@ -57,6 +57,7 @@ class Board:
 
 def boards_from(results: Iterable[Result]) -> list[Board]:
     verdicts = [each for each in results if each.device and each.status in JUDGED]
+    migrations.update_policy_hashes(verdicts)
     # A copy of a file is not another run.
     distinct = {
         (each.time, each.seed, each.author, each.solution, each.problem, each.status, repr(each.device)): each

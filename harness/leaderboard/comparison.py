@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 from harness.leaderboard.boards import conditions_of, grouped, version_of
 from harness.leaderboard.entries import Entry, entry_from
+from harness.results import migrations
 from harness.results.schema import JUDGED, Result
 
 # What became of a problem, going from A to B. They are listed in the order in which they are shown.
@@ -49,6 +50,7 @@ class Row:
 
 def compare(before: Sequence[Result], after: Sequence[Result]) -> list[Row]:
     """Only results of one device, policy, precision and version of a problem are set against each other."""
+    migrations.update_policy_hashes([*before, *after])
     by_author = any(len({each.author for each in side}) > 1 for side in (before, after))
 
     def key(result: Result) -> tuple[str, str, str, Hashable]:

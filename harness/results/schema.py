@@ -279,6 +279,8 @@ class Identity:
     name: str
     hash: str
     path: str | None = None
+    # Of a policy's text. It links this result to older ones, as harness.results.migrations describes.
+    file_hash: str | None = None
 
 
 @dataclass
@@ -348,7 +350,7 @@ def new_result(problem: Problem | None, solution: Solution, policy: Policy) -> R
     return Result(
         problem=Identity(problem.name, problem.hash, str(problem.location)) if problem else None,
         solution=Identity(solution.name, solution.hash, str(solution.path)),
-        policy=Identity(policy.name, policy.hash),
+        policy=Identity(policy.name, policy.hash, file_hash=policy.file_hash),
         author=solution.author,
         time=datetime.now(UTC).isoformat(timespec="milliseconds"),
     )

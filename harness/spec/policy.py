@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import os
 import re
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
 from harness.errors import UsageError
-from harness.spec.sources import SECTION, digest, read_yaml
+from harness.spec.sources import SECTION, digest, read_yaml, without_defaults
 
 Precision = Literal["fp32", "tf32", "fp16", "bf16"]
 Clock = Literal["call", "device"]
@@ -20,12 +21,6 @@ Check = Literal[
     "memory", "state", "modes", "replay", "variations", "parameters", "cases", "stability", "audit"
 ]
 
-# Stored results know a policy by its hash. `train` means what it did before its file had the key `autotune`.
-_FIRST_HASHES = {
-    "af7372f6c2b4a7b980250a0a353e7d918843896014f328a51ab6335a84d11f03": (
-        "4fbfa08bcb7b252419e343f31cbddf9a27b3247ce03f147805090894047043c7"
-    )
-}
 SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH", re.IGNORECASE)
 
 
@@ -107,15 +102,23 @@ class Policy:
     call_timeout: Annotated[CallTimeout, SECTION] | None = None
     score: Score | None = None
     autotune: Literal["all", "winner"] = "all"
+    # Only harness.results.migrations reads this.
+    file_hash: str | None = field(default=None, compare=False, repr=False)
 
 
 def load_policy(path: Path) -> Policy:
-    policy, text = read_yaml(path, Policy, "policy key", reserved=("name", "hash"))
+    policy, text = read_yaml(path, Policy, "policy key", reserved=("name", "hash", "file_hash"))
     if policy.timing.min_rounds > policy.timing.max_rounds:
         raise UsageError(f"{path}: timing.min_rounds is above timing.max_rounds. Lower it.")
     readable = tuple(
         os.path.abspath(path.parent / os.path.expanduser(each)) for each in policy.readable_paths
     )
     return dataclasses.replace(
-        policy, name=path.stem, hash=_FIRST_HASHES.get(digest(text), digest(text)), readable_paths=readable
+        policy, name=path.stem, hash=_hash(policy), readable_paths=readable, file_hash=digest(text)
     )
+
+
+def _hash(policy: Policy) -> str:
+    """Defaults are left out, so that adding a key to `Policy` changes no hash."""
+    checks = tuple(each for each in get_args(Check) if each in policy.checks)
+    return digest(json.dumps(without_defaults(dataclasses.replace(policy, checks=checks)), sort_keys=True))

@@ -120,6 +120,11 @@ def read_yaml(path: Path, kind: type[T], noun: str, reserved: Collection[str] = 
 type_adapter: Callable[[Any], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 
 
+def without_defaults(value: object, *left_out: str) -> dict[str, Any]:
+    """Return the fields of a dataclass, and of those inside it, that differ from their defaults."""
+    return dict(type_adapter(type(value)).dump_python(value, exclude_defaults=True, exclude=set(left_out)))
+
+
 def validate(
     kind: type[T], data: object, noun: str, reserved: Collection[str] = (), subject: str = "It"
 ) -> T:

@@ -145,6 +145,34 @@ def test_settings_are_found_under_the_names_that_editors_give_them(write, name):
     assert problem.constants("large", {}) == {"size": 64}
 
 
+policies = st.fixed_dictionaries(
+    {},
+    optional={
+        "trials": st.integers(2, 4),
+        "timeout": st.sampled_from([60, 120, 120.0]),
+        "checks": st.lists(st.sampled_from(["memory", "cases"])),
+        "timing": st.fixed_dictionaries({}, optional={"enabled": st.booleans()}),
+        "call_timeout": st.sampled_from([None, {}, {"floor": 20}, {"floor": 5}]),
+    },
+)
+
+
+@given(policies, policies)
+def test_two_policies_have_one_hash_if_they_mean_the_same(folder, first, second):
+    texts = {
+        "first": yaml.safe_dump(first),
+        "retyped": "# A comment.\n" + json.dumps({"precision": "fp32", **dict(reversed(first.items()))}),
+        "second": yaml.safe_dump(second),
+    }
+    hashes, meanings = [], []
+    for name, text in texts.items():
+        (path := folder / f"{name}.yaml").write_text(text)
+        hashes.append((policy := load_policy(path)).hash)
+        meanings.append(dataclasses.replace(policy, name="", hash="", checks=set(policy.checks)))
+    assert hashes[0] == hashes[1]
+    assert (hashes[0] == hashes[2]) == (meanings[0] == meanings[2])
+
+
 def test_strict_spells_out_the_defaults():
     assert dataclasses.replace(catalog.find_policy("strict"), hash="") == Policy()
 
