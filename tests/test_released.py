@@ -19,6 +19,7 @@ from conftest import ROOT, run
 from harness.batch.resume_key import resume_key
 from harness.batch.store import ResultStore
 from harness.cli import main
+from harness.gate.baseline import Baseline
 from harness.leaderboard.boards import boards_from
 from harness.leaderboard.comparison import compare
 from harness.problem import load_problem
@@ -129,6 +130,8 @@ def test_old_and_new_results_of_a_policy_are_compared(batch):
     assert board.tables[0].entries[0].runs == 2
     then, now = then_and_now(batch)
     assert [row.outcome for row in compare([then], [now])] == ["tie"]
+    then, now = then_and_now(batch)
+    assert Baseline([then]).find(now) is then
 
 
 @pytest.mark.parametrize(

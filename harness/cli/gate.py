@@ -18,6 +18,7 @@ from harness.gate.outcome import Outcome, decide, of_left_out, of_unreadable
 from harness.gate.revision import Revision, checked_out
 from harness.gate.selection import Item, LeftOut, Pair
 from harness.report import ci, terminal
+from harness.results import migrations
 from harness.results.schema import Result
 from harness.results.storage import read_folders
 from harness.scheduling.scheduler import InProcessPool, Scheduler
@@ -129,11 +130,12 @@ def _earlier_results(arguments: Namespace) -> list[Result]:
         return []
     device = "cpu" if arguments.compile_only else options.device.partition(":")[0]
     kinds = [device] if device != "auto" else ["cuda"] if targets.gpus() else ["cpu", "emulated"]
+    hashes = policy.hash, *migrations.old_policy_hashes(policy)
     return [
         result
         for result in read_folders([arguments.out], lambda *_: None)
         if (result.device or {}).get("type") in kinds
-        and (result.policy and result.policy.hash) == policy.hash
+        and (result.policy and result.policy.hash) in hashes
         and result.settings.get("backward", False) >= options.backward
         and not result.settings.get("constants")
     ]

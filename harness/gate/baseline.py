@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from harness.results import migrations
 from harness.results.codes import Code
 from harness.results.schema import Result
 from harness.results.storage import parse_result
@@ -40,6 +41,7 @@ class Baseline:
 
     def find(self, result: Result) -> Result | str:
         """Return the latest pass under the same conditions, or the reason why there is none."""
+        migrations.update_policy_hashes([*self._newest_first, result])
         # Read back from JSON, so that its tuples are lists, as in the baseline.
         current = _conditions(parse_result(result.to_json()))
         differences = []

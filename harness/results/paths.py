@@ -38,18 +38,6 @@ class Roots:
             folders += [*[problem.path.parent.parent] * is_loose, *_outermost_first(problem)]
         return cls(folders)
 
-    @classmethod
-    def inferred(cls, result: Result) -> Self | None:
-        """Guess the projects of a stored result that has absolute paths, as those of version 0.1.0 do."""
-        paths = [Path(each.path) for each in (result.solution, result.problem) if each and each.path]
-        layout = "problems", "solutions"
-        roots = [
-            next((each.parent for each in path.parents[:4] if each.name in layout), path.parent.parent)
-            for path in paths
-            if path.is_absolute()
-        ]
-        return cls(roots) if roots else None
-
     def shortened(self, text: str) -> str:
         text = _PACKAGES.sub("", text)
         for folder in (*self._folders, str(_HARNESS_PARENT)):

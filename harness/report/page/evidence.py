@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from harness.report.text import printable
-from harness.results.paths import Roots
+from harness.results import migrations
 from harness.results.schema import Result
 from harness.spec.problem import MAIN_CASE
 
@@ -55,7 +55,7 @@ class Evidence:
     def add(self, path: Path, text: bytes, result: Result) -> None:
         self._places[id(result)] = len(self._places), str(path).rpartition("/")[0]
         shown = replay_command(result), text.decode(json.detect_encoding(text), "replace")
-        if roots := Roots.inferred(result):
+        if roots := migrations.roots_of_absolute_paths(result):
             shown = replay_command(roots.apply(result)), result.to_json()
         self._open.append(shown)
         if len(self._open) == CHUNK_SIZE:
