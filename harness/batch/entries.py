@@ -1,6 +1,5 @@
 """Finds what a batch is asked to judge. An entry only says where its source is, so it takes little memory."""
 
-import contextlib
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -44,8 +43,6 @@ def find_entries(source: Path, problem: Problem | None = None) -> list[Entry]:
         raise UsageError(f"Can't read {source}: {error.strerror}. Check its path and permissions.") from None
     except UnicodeDecodeError:
         raise UsageError(f"{source} starts like UTF-16 text, and isn't. Save it as UTF-8.") from None
-    if entries and all(entry.place is not None for entry in entries) and _lacks_code_key(source, entries):
-        raise UsageError(f'No line of {source} has "code". Put each solution under that key.')
     if not entries and problem:
         raise UsageError(f'{source} holds no candidate. Give a folder of .py files, or JSON Lines of "code".')
     if not entries:
@@ -54,17 +51,6 @@ def find_entries(source: Path, problem: Problem | None = None) -> list[Entry]:
             'or JSON Lines of "problem" and "code".'
         )
     return entries
-
-
-def _lacks_code_key(file: Path, entries: list[Entry]) -> bool:
-    """Tell a file that keeps its solutions under another key from one with failed generations."""
-    has_record = False
-    for place in (entry.place for entry in entries if entry.place is not None):
-        with contextlib.suppress(UsageError):
-            if read_record(file, place).has_code_key:
-                return False
-            has_record = True
-    return has_record
 
 
 def left_out(source: Path, entries: list[Entry], problem: Problem | None) -> list[str]:
@@ -84,7 +70,7 @@ def _candidates(source: Path, problem: Problem) -> list[Entry]:
         return entries + [each for each in _json_solutions(source) if each.problem == problem.name]
     if source.is_file() and (source.suffix.lower() == ".py" or definition_of(source)):
         return [Entry(source.name, problem.name)]
-    return [Entry(f"line{number}", problem.name, place=place) for number, place in find_records(source)]
+    return _in_file(source, problem.name)
 
 
 def _in_folder(folder: Path) -> list[Entry]:
@@ -109,16 +95,21 @@ def _json_solutions(folder: Path) -> list[Entry]:
     return [Entry(str(path.relative_to(folder)), name) for path, name in named if name]
 
 
-def _in_file(file: Path) -> list[Entry]:
-    entries, causes = [], []
+def _in_file(file: Path, problem: str = "") -> list[Entry]:
+    """A bad line costs only itself. A fault that every line has is the file's."""
+    entries, causes, has_code = [], [], False
     for number, place in find_records(file):
-        entries.append(entry := Entry(f"line{number}", "", place=place))
+        entries.append(entry := Entry(f"line{number}", problem, place=place))
         try:
-            entry.problem = read_record(file, place).problem
+            record = read_record(file, place)
+            has_code |= record.has_code_key
+            entry.problem = problem or record.problem
         except UsageError as error:
             causes.append(f"{file}:{number}: {error}")
     if causes and len(causes) == len(entries):
-        raise UsageError(f"{causes[0]} No other line names a problem either.")
+        raise UsageError(f"{causes[0]} No other line can be used either.")
+    if entries and not has_code:
+        raise UsageError(f'No line of {file} has "code". Put each solution under that key.')
     return entries
 
 

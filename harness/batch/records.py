@@ -1,16 +1,15 @@
-"""Reads the records of a batch file, in the forms that people and their tools save them in."""
+"""Reads the records of a batch file, which is JSON Lines or one JSON array."""
 
-import codecs
-import contextlib
 import itertools
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, TextIO
 
 from harness.errors import UsageError
-from harness.spec.documents import parse_json, parse_json_values
-from harness.spec.sources import MAX_SOURCE_BYTES, decode
+from harness.spec.documents import parse_json
+from harness.spec.sources import MAX_SOURCE_BYTES
 
 # JSON may spell one character as six.
 _MAX_LINE_BYTES = 8 * MAX_SOURCE_BYTES
@@ -18,8 +17,8 @@ _MAX_WHOLE_BYTES = 256 << 20
 _TOO_LONG = "The line is over the limit of 8 MiB. Put each record on a line of its own, and move data out."
 _CODE_KEYS = ("code", "kernel_code", "kernel", "solution")
 
-# Where a record's line starts in the file, its line's text, or its value. Only the first takes no memory.
-Place = int | str | list[Any]
+# Where a record's line starts in the file, which takes no memory, or a list of the record alone.
+Place = int | list[Any]
 
 
 class Record:
@@ -72,79 +71,57 @@ def find_records(file: Path) -> Iterator[tuple[int, Place]]:
     """Yield each record's number and place. The number is its line's or, in an array, its position."""
     if file.exists() and not file.is_file():
         raise UsageError(f"{file} is not a regular file. Save it to one, so that the batch can resume.")
+    with _open(file) as stream:
+        for position, (number, offset, start) in enumerate(_lines(file, stream)):
+            if position == 0 and start.lstrip().startswith("["):
+                yield from enumerate(([each] for each in _array(file)), 1)
+                return
+            yield number, offset
+
+
+def _open(file: Path) -> TextIO:
     with file.open("rb") as stream:
-        first = next((start for _, start in _lines(file, stream) if start.strip()), b"")
-        stream.seek(0)
-        # UTF-16 can't be split into lines before it is decoded.
-        if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or not _starts_json_lines(first):
-            if file.stat().st_size > _MAX_WHOLE_BYTES:
-                raise UsageError(
-                    f"{file} is over 256 MiB. Save it as JSON Lines in UTF-8, of up to 8 MiB a line."
-                )
-            yield from _in_text(file, stream.read())
-            return
-        for number, (offset, start) in enumerate(_lines(file, stream), 1):
-            if decode(start[:100]).strip() or len(start) > 100:
-                yield number, offset
+        encoding = json.detect_encoding(stream.read(4))
+    # A stray byte then costs only its line.
+    return file.open(encoding=encoding, errors="surrogateescape")
 
 
-def _lines(file: Path, stream: BinaryIO) -> Iterator[tuple[int, bytes]]:
-    """Yield each line's offset, and as much of the line as the limit allows."""
+def _lines(file: Path, stream: TextIO) -> Iterator[tuple[int, int, str]]:
+    """Yield the number, the offset and the start of each line that isn't blank."""
     for number in itertools.count(1):
-        offset = stream.tell()
-        start = part = stream.readline(_MAX_LINE_BYTES)
-        if not start:
+        offset, parts = stream.tell(), 1
+        if not (start := (part := stream.readline(_MAX_LINE_BYTES))):
             return
-        while len(part) == _MAX_LINE_BYTES and not part.endswith(b"\n"):
-            if stream.tell() - offset > _MAX_WHOLE_BYTES:
+        if start.strip():
+            yield number, offset, start
+        while len(part) == _MAX_LINE_BYTES and not part.endswith("\n"):
+            if (parts := parts + 1) * _MAX_LINE_BYTES > _MAX_WHOLE_BYTES:
                 raise UsageError(f"{file}:{number}: {_TOO_LONG}")
             part = stream.readline(_MAX_LINE_BYTES)
-        yield offset, start
 
 
-def _starts_json_lines(line: bytes) -> bool:
-    if len(line) == _MAX_LINE_BYTES:
-        return line.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
-    return _is_object(decode(line))
-
-
-def _is_object(line: str) -> bool:
-    with contextlib.suppress(ValueError):
-        return isinstance(parse_json(line), dict)
-    return False
-
-
-def _in_text(file: Path, data: bytes) -> Iterator[tuple[int, Place]]:
-    text = decode(data)
-    lines: list[tuple[int, Place]] = [each for each in enumerate(text.split("\n"), 1) if each[1].strip()]
-    if lines and _is_object(str(lines[0][1])):
-        yield from lines
-        return
-    try:
-        values = [
-            item for each in parse_json_values(text) for item in (each if isinstance(each, list) else [each])
-        ]
-    except ValueError as error:
-        if text.lstrip().startswith("[") or not any(_is_object(str(line)) for _, line in lines):
-            raise UsageError(f"{file} is not valid JSON: {error}.") from None
-        yield from lines
-    else:
-        yield from ((number, [value]) for number, value in enumerate(values, 1))
+def _array(file: Path) -> Any:
+    if file.stat().st_size > _MAX_WHOLE_BYTES:
+        raise UsageError(f"{file} is over 256 MiB. Save it as JSON Lines, of up to 8 MiB a line.")
+    return _parse(file.read_bytes(), str(file))
 
 
 def read_record(file: Path, place: Place) -> Record:
     if isinstance(place, list):
         return Record(place[0])
-    try:
-        return Record(parse_json(place if isinstance(place, str) else _line_at(file, place)))
-    except ValueError as error:
-        raise UsageError(f"The line is not valid JSON: {error}.") from None
-
-
-def _line_at(file: Path, offset: int) -> str:
-    with file.open("rb") as stream:
-        stream.seek(offset)
-        line = stream.readline(_MAX_LINE_BYTES)
-    if len(line) == _MAX_LINE_BYTES:
+    with _open(file) as stream:
+        stream.seek(place)
+        line = stream.readline(_MAX_LINE_BYTES).encode(errors="surrogateescape")
+    if len(line) >= _MAX_LINE_BYTES:
         raise UsageError(_TOO_LONG)
-    return decode(line)
+    return Record(_parse(line, "The line"))
+
+
+def _parse(data: bytes, subject: str) -> Any:
+    try:
+        return parse_json(data)
+    except UnicodeDecodeError:
+        raise UsageError(f"{subject} is neither UTF-8 nor UTF-16. Save the file as UTF-8.") from None
+    except ValueError as error:
+        remedy = "Put each record on one line, as `jq -c` does, or all in one array."
+        raise UsageError(f"{subject} is not valid JSON: {error}. {remedy}") from None

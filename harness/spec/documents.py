@@ -3,7 +3,7 @@
 import json
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import yaml
@@ -73,20 +73,6 @@ def parse_json(text: str | bytes | bytearray) -> Any:
         return _within_depth(json.loads(text, object_pairs_hook=_without_repeats))
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
-
-
-def parse_json_values(text: str) -> Iterator[Any]:
-    """Yield the values that follow one another in the text, as `jq` prints them."""
-    decoder, position = json.JSONDecoder(object_pairs_hook=_without_repeats), 0
-    while position < len(text):
-        if text[position].isspace():
-            position += 1
-            continue
-        try:
-            value, position = decoder.raw_decode(text, position)
-        except RecursionError:
-            raise ValueError(_TOO_DEEP) from None
-        yield _within_depth(value)
 
 
 def _within_depth(value: Any) -> Any:

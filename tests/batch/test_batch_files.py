@@ -16,7 +16,6 @@ CODES = ["x = 'é'\n", "y = '\u2028'\n"]
 LAYOUTS = [
     lambda records: "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in records),
     lambda records: "\n \n" + "\n\n".join(map(json.dumps, records)),
-    lambda records: "\n".join(json.dumps(each, indent=2) for each in records),
     lambda records: json.dumps(records, indent=1),
     json.dumps,
 ]
@@ -33,7 +32,7 @@ def read(file):
 
 @given(
     st.sampled_from(LAYOUTS),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be"]),
     st.sampled_from(["\n", "\r\n", "\r"]),
     st.sampled_from([str, str.upper, lambda key: key.title().replace("_", ""), " {} ".format]),
     st.sampled_from([int, str, float, " 0{}".format]),
@@ -55,19 +54,23 @@ def test_every_form_gives_the_same_entries(file, layout, encoding, newline, key,
         ('{"level": "1,5", "problem_id": 1, "code": ""}', '"level" must be a whole number'),
         ('{"problem": "a", "completion": "x"}', 'has "code"'),
         ('{"solutions": []}', 'needs "problem"'),
+        ('{\n  "problem": "a",\n  "code": ""\n}', "Put each record on one line"),
+        ('{"problem": "a", "code": "# é"}', "Save the file as UTF-8"),
+        ('[{"problem": "a", "code": "# é"}]', "Save the file as UTF-8"),
         ("[" * 100_000, "limit of 32 levels"),
         ("", "holds no solution"),
     ],
     ids=lambda value: value[:30],
 )
 def test_a_bad_file_names_its_fault(file, text, words):
-    file.write_text(text)
+    file.write_text(text, "cp1252")
     with pytest.raises(UsageError, match=re.escape(words)):
         read(file)
 
 
-def test_a_broken_first_line_costs_only_itself(file):
-    file.write_text('{"problem": \n{"problem": "a", "code": ""}\n')
+@pytest.mark.parametrize("broken", [b'{"problem": ', b'{"problem": "\xc3', b"Results"])
+def test_a_broken_first_line_costs_only_itself(file, broken):
+    file.write_bytes(broken + b'\n{"problem": "a", "code": ""}\n')
     assert [(entry.label, entry.problem) for entry in find_entries(file)] == [("line1", ""), ("line2", "a")]
 
 
@@ -76,6 +79,14 @@ def test_an_endless_line_is_refused_without_being_read(file, before):
     file.write_text(before + '{"code": "')
     os.truncate(file, 4 << 30)
     with pytest.raises(UsageError, match="over the limit of 8 MiB"):
+        find_entries(file)
+    file.unlink()
+
+
+def test_an_array_has_a_size_limit(file):
+    file.write_text("[")
+    os.truncate(file, 4 << 30)
+    with pytest.raises(UsageError, match="over 256 MiB"):
         find_entries(file)
     file.unlink()
 

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from harness.errors import UsageError
-from harness.spec.documents import parse_json, parse_json_values
+from harness.spec.documents import parse_json
 from harness.spec.formats.common import assignments, checked, floor_for, make_problem
 from harness.spec.problem import MAIN_CASE, Problem, SetRules, problem_from_text
 from harness.spec.solution import Solution
@@ -144,10 +144,14 @@ def _dataset_of(folder: Path) -> Path | None:
 
 
 def _read_json(path: Path) -> Any:
+    return _parse(read_text(path), str(path))
+
+
+def _parse(text: str, place: str) -> Any:
     try:
-        return parse_json(read_text(path))
+        return parse_json(text)
     except ValueError as error:
-        raise UsageError(f"{path} is not valid JSON: {error}.") from None
+        raise UsageError(f"{place} is not valid JSON: {error}.") from None
 
 
 def definition_of(solution: Path) -> str | None:
@@ -238,10 +242,8 @@ def load(path: Path) -> Problem:
 
 
 def _records(listing: Path) -> list[Any]:
-    try:
-        values = list(parse_json_values(read_text(listing)))
-    except ValueError as error:
-        raise UsageError(f"{listing} is not valid JSON Lines: {error}.") from None
+    lines = enumerate(read_text(listing).split("\n"), 1)
+    values = [_parse(line, f"{listing}:{number}") for number, line in lines if line.strip()]
     # FlashInfer wraps each workload in a trace that has no solution.
     return [each.get("workload", each) if isinstance(each, dict) else each for each in values]
 
