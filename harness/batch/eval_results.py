@@ -2,7 +2,8 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from harness.batch.entries import Entry
@@ -16,16 +17,7 @@ def write_eval_results(entries: Iterable[Entry], folder: Path) -> None:
     levels = {level for level, *_ in samples}
     for level, of_level in itertools.groupby(samples, lambda sample: sample[0]):
         path = folder / (f"level{level}" if len(levels) > 1 else "") / EVAL_RESULTS_FILE
-        write_atomically(path, _pieces(of_level, folder))
-
-
-def _pieces(samples: Iterable[tuple[int, int, int, str]], folder: Path) -> Iterator[bytes]:
-    separator = "{\n"
-    for problem, of_problem in itertools.groupby(samples, lambda sample: sample[1]):
-        separator += f'"{problem}": [\n'
-        for _, _, number, name in of_problem:
-            record = {"sample_id": number, **exec_fields(read_result(folder / name))}
-            yield (separator + json.dumps(record)).encode()
-            separator = ",\n"
-        separator = "],\n"
-    yield b"]\n}\n"
+        records = defaultdict(list)
+        for _, problem, number, name in of_level:
+            records[problem].append({"sample_id": number, **exec_fields(read_result(folder / name))})
+        write_atomically(path, json.dumps(records, indent=1).encode())

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import math
 import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -332,18 +331,13 @@ class Result:
         self.add(code, code.severity, message)
 
     def to_json(self) -> str:
-        return json.dumps(to_json_value(dataclasses.asdict(self)), allow_nan=False)
+        return json.dumps(to_json_value(dataclasses.asdict(self)))
 
 
 def to_json_value(value: Any) -> Any:
     """Convert a value to what strict JSON can hold. NaN and infinity become null."""
-    if isinstance(value, dict):
-        return {str(key): to_json_value(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [to_json_value(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if value is None or isinstance(value, str | int) else repr(value)
+    # Not pydantic, which fails on a key that is no valid Unicode, as a file's name may be.
+    return json.loads(json.dumps(value, default=repr, skipkeys=True), parse_constant=lambda _: None)
 
 
 def new_result(problem: Problem | None, solution: Solution, policy: Policy) -> Result:

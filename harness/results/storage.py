@@ -43,13 +43,13 @@ class NotAResultError(CorruptResultError):
     """The file is valid JSON of another kind."""
 
 
-def write_atomically(path: Path, data: bytes | Iterable[bytes]) -> None:
+def write_atomically(path: Path, data: bytes) -> None:
     """Write a file so that it gets its name only once it is complete."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
         with temporary.open("xb") as stream:
-            stream.writelines([data] if isinstance(data, bytes) else data)
+            stream.write(data)
             stream.flush()
             os.fsync(stream.fileno())
         temporary.replace(path)
