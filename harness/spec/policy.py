@@ -1,6 +1,5 @@
 """A policy says what to check and how to time. A key that a file leaves out has its value in `strict`."""
 
-import contextlib
 import dataclasses
 import json
 import os
@@ -12,7 +11,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
 from harness.errors import UsageError
-from harness.spec.sources import SECTION, digest, read_yaml, without_defaults
+from harness.spec.sources import SECTION, digest, read_yaml, type_adapter, without_defaults
 
 Precision = Literal["fp32", "tf32", "fp16", "bf16"]
 Clock = Literal["call", "device"]
@@ -35,17 +34,11 @@ def check_variable(entry: str) -> str:
     return name + equals + value
 
 
-def _parse_number(value: object) -> object:
-    """Accept `1e-2`, which YAML reads as a string, and `1e3` where a whole number is wanted."""
-    if isinstance(value, str | float):
-        with contextlib.suppress(ValueError):
-            number = float(value)
-            return int(number) if number.is_integer() else number
-    return value
-
-
-Count = Annotated[int, Field(strict=True, gt=0), BeforeValidator(_parse_number)]
-Amount = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False), BeforeValidator(_parse_number)]
+# pydantic would take `true` for 1.
+_NO_BOOL = BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)
+Amount = Annotated[float, Field(gt=0, allow_inf_nan=False), _NO_BOOL]
+# By way of a float, so that `1e3` is a whole number.
+Count = Annotated[int, BeforeValidator(lambda value: type_adapter(Amount).validate_python(value))]
 
 
 @dataclass(frozen=True)

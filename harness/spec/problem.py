@@ -27,6 +27,8 @@ Variation = Literal[
     "sign", "negative", "large", "small", "tail", "offset", "extreme", "tiny", "sorted", "tied", "constant"
 ]
 VARIATIONS = get_args(Variation)
+# Notepad adds the `.txt`. Such a file is refused, since a verdict without its settings would be wrong.
+SETTINGS_NAME = re.compile(r"(?i)problem\.ya?ml(\.txt)?")
 _MAX_GRID_CASES = 256
 _OVERRIDES = "__constants__"
 
@@ -264,14 +266,13 @@ def load_own_problem(path: Path) -> Problem:
 
 
 def _settings_file(folder: Path) -> Path | None:
-    """Find problem.yaml under any of the names that editors give it, so that it is never passed over."""
-    found = sorted(
-        each for each in folder.iterdir() if re.fullmatch(r"(?i)problem\.ya?ml(\.txt)?", each.name)
-    )
+    found = sorted(each for each in folder.iterdir() if SETTINGS_NAME.fullmatch(each.name))
     if (exact := folder / "problem.yaml") in found:
         return exact
     if len(found) > 1:
         raise UsageError(f"{folder} has both {found[0].name} and {found[1].name}. Keep one, as problem.yaml.")
+    if found and found[0].suffix.lower() == ".txt":
+        raise UsageError(f"{found[0]} would be ignored. Rename it to problem.yaml.")
     return next(iter(found), None)
 
 

@@ -56,7 +56,7 @@ def test_any_yaml_loads_or_is_refused_clearly(folder, tree):
         ("timing: {mdoe: eval}", "'timing.mode'?"),
         ("trials: 1.5", "whole number"),
         ("trials: 0", "`trials` must be a positive number, not 0"),
-        ("trials: yes", "whole number, not True"),
+        ("trials: yes", "must be a number, not 'True'"),
         ("timeout: .inf", "finite number"),
         ("timing: fast", "`timing` must be a section"),
         ("timing: {enabled: 1}", "`timing.enabled` must be true or false"),
@@ -138,11 +138,24 @@ def test_yaml_reads_as_it_looks(write):
     assert load_policy(write("policy.yaml", "trials:\u00a0010")).trials == 10
 
 
-@pytest.mark.parametrize("name", ["problem.yml", "Problem.YAML", "problem.yaml.txt"])
+@pytest.mark.parametrize("name", ["problem.yml", "Problem.YAML"])
 def test_settings_are_found_under_the_names_that_editors_give_them(write, name):
     write("model.py", "size = 1")
     problem = load_problem(write(name, "cases: {large: {size: '64'}}").parent)
     assert problem.constants("large", {}) == {"size": 64}
+
+
+def test_settings_that_were_saved_as_text_are_not_passed_over(write):
+    write("model.py", "size = 1")
+    with pytest.raises(UsageError, match=re.escape("Rename it to problem.yaml")):
+        load_problem(write("problem.yaml.txt", "backward: true").parent)
+
+
+@given(st.integers(1, 10**6), st.sampled_from(["{}", "'{}'", "{}.0", "0{}", "{}e0", "{:_}", "{:e}"]))
+def test_a_number_reads_the_same_however_it_is_typed(folder, number, form):
+    (folder / "policy.yaml").write_text(f"trials: {form.format(number)}\ntimeout: {form.format(number)}")
+    policy = load_policy(folder / "policy.yaml")
+    assert repr((policy.trials, policy.timeout)) == repr((number, float(number)))
 
 
 policies = st.fixed_dictionaries(
@@ -220,6 +233,12 @@ def test_a_constant_reads_as_it_is_typed(value):
 def test_a_result_is_strict_json(tree):
     text = Result(settings={"constants": tree}).to_json()
     assert json.loads(text, parse_constant=pytest.fail)["settings"]["constants"] == to_json_value(tree)
+
+
+def test_a_result_holds_what_json_has_no_word_for():
+    result = Result(settings={"a": (float("inf"), {1})}, dependencies={"caf\udce9.csv": "0"})
+    stored = json.loads(result.to_json())
+    assert (stored["settings"], stored["dependencies"]) == ({"a": [None, "{1}"]}, result.dependencies)
 
 
 @given(
