@@ -1,11 +1,8 @@
 """`--watch`, which judges again whenever a file that the verdict depends on is saved."""
 
-import contextlib
-import os
 import re
 import threading
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
@@ -18,84 +15,86 @@ from harness.report.changes import History
 from harness.results.paths import Roots
 from harness.results.schema import Result
 from harness.spec.job import Job
+from harness.spec.problem import SETTINGS_NAME
 
-_POLL_SECONDS = 0.03
-_MATTERS = re.compile(r"problem\.ya?ml|\w.*\.(c|cc|cpp|cu|cuh|h|hpp)")
-
-
-def _stamp(path: Path) -> object:
-    try:
-        if path.is_dir():
-            # Editors and the results change a folder's own time.
-            return sorted(name for name in os.listdir(path) if _MATTERS.fullmatch(name))
-        stat = path.stat()
-        return stat.st_mtime_ns, stat.st_size, stat.st_ino
-    except OSError:
-        return None
+# An editor may write a file in several steps, so a save ends with this long a pause.
+_QUIET_MS = 20
+_SOURCE_NAME = re.compile(r"\w.*\.(c|cc|cpp|cu|cuh|h|hpp)")
 
 
-class _Files:
-    """The watched files, each as it was when it was last read."""
+def _notify_of_save(paths: set[Path], saved: threading.Event) -> None:
+    """Set `saved` when one of the files changes, or an input comes or goes in one of the folders."""
+    # Imported here because it would slow down the start of every other run.
+    import watchfiles
 
-    def __init__(self) -> None:
-        self._stamps: dict[Path, object] = {}
+    paths = {each for path in paths for each in (path.parent.resolve() / path.name, path.resolve())}
+    with_parents = paths.union(*(path.parents for path in paths))
 
-    def add(self, paths: Iterable[Path]) -> None:
-        self._stamps = {path: _stamp(path) for path in paths} | self._stamps
+    def matters(change: watchfiles.Change, name: str) -> bool:
+        path = Path(name)
+        if change == watchfiles.Change.modified:
+            return path in paths and path.is_file()
+        is_input = SETTINGS_NAME.fullmatch(path.name) or _SOURCE_NAME.fullmatch(path.name)
+        return path in with_parents or (bool(is_input) and path.parent in paths)
 
-    def have_changed(self) -> bool:
-        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+    # An editor may replace a file, so it is watched through its folder.
+    saves = watchfiles.watch(
+        *{next(filter(Path.is_dir, (path, *path.parents))) for path in paths},
+        watch_filter=matters,
+        step=_QUIET_MS,
+        rust_timeout=1,
+        yield_on_timeout=True,
+        stop_event=saved,
+        recursive=False,
+        ignore_permission_denied=True,
+    )
+    # Nothing is watched before the first step, so that can't be left to the thread.
+    first = next(saves, None)
 
-    def wait_for_save(self) -> None:
-        while not self.have_changed():
-            time.sleep(_POLL_SECONDS)
-        # An editor may write a file in several steps.
-        while self.have_changed():
-            self._stamps = {path: _stamp(path) for path in self._stamps}
-            time.sleep(_POLL_SECONDS)
+    def wait() -> None:
+        if first or any(saves):
+            saved.set()
 
-    @contextlib.contextmanager
-    def cancelling_on_save(self) -> Iterator[None]:
-        """End the body early if a file changes, since its verdict would be out of date."""
-        saved, finished = threading.Event(), threading.Event()
-
-        def look() -> None:
-            while not finished.wait(10 * _POLL_SECONDS):
-                if self.have_changed():
-                    saved.set()
-
-        threading.Thread(target=look, daemon=True).start()
-        try:
-            with cancelled_by(saved):
-                yield
-        finally:
-            finished.set()
+    threading.Thread(target=wait).start()
 
 
-def _paths_of(job: Job) -> list[Path]:
-    folder = job.problem.path.parent
-    return [*job.problem.files, *job.solution.files, folder, *folder.glob("[pP]roblem.*")]
+def _paths_of(jobs: list[Job]) -> set[Path]:
+    folders = {job.problem.path.parent for job in jobs}
+    files = (path for job in jobs for path in (*job.problem.files, *job.solution.files))
+    return {*files, *folders, *(path for folder in folders for path in folder.glob("[pP]roblem.*"))}
 
 
 def watch(
     read_jobs: Callable[[], list[Job]], judge: Callable[[Job], Result], policy_file: Path, out: Console
 ) -> NoReturn:
     """Judge the jobs, and again after each save, until the user interrupts."""
-    jobs, files, history = read_jobs(), _Files(), History()
-    is_readable = True
+    jobs, history, watched = read_jobs(), History(), {policy_file}
+
+    def add(paths: set[Path]) -> None:
+        if new := paths - watched:
+            watched.update(new)
+            _notify_of_save(new, saved)
+
     while True:
-        files.add([policy_file, *(path for job in jobs for path in _paths_of(job))])
-        with files.cancelling_on_save():
-            for job in jobs if is_readable else ():
-                result = judge(job)
-                files.add(map(Roots.of(job.problem, job.solution).resolved, result.dependencies or ()))
-                for line in history.describe(result):
-                    out.print(terminal.plain(line))
-        if not files.have_changed():
-            out.print(terminal.plain("Waiting for a save. Ctrl-C ends this.", "dim"))
-        files.wait_for_save()
+        saved = threading.Event()
+        watched.update(_paths_of(jobs))
+        # This comes before the files are read, so that no save falls in between.
+        _notify_of_save(watched, saved)
         try:
-            jobs, is_readable = read_jobs(), True
-        except UsageError as error:
-            is_readable = False
-            out.print(terminal.plain(f"error: {error}", "red"), soft_wrap=True)
+            try:
+                add(_paths_of(jobs := read_jobs()))
+            except UsageError as error:
+                out.print(terminal.plain(f"error: {error}", "red"), soft_wrap=True)
+            else:
+                with cancelled_by(saved):
+                    for job in jobs:
+                        result = judge(job)
+                        add(set(map(Roots.of(job.problem, job.solution).resolved, result.dependencies or ())))
+                        for line in history.describe(result):
+                            out.print(terminal.plain(line))
+            if not saved.is_set():
+                out.print(terminal.plain("Waiting for a save. Ctrl-C ends this.", "dim"))
+            saved.wait()
+        finally:
+            # This ends the threads.
+            saved.set()

@@ -1,12 +1,15 @@
 """`--watch`, as a real process."""
 
 import contextlib
+import shutil
 import signal
 import subprocess
+import threading
 
 import pytest
 from conftest import BRIEF_YAML, DOUBLING, RUN, solution_source, stored_result
 
+from harness.cli.watch import _notify_of_save
 from harness.report.changes import History
 
 
@@ -51,6 +54,29 @@ def test_each_save_is_judged_and_a_hang_gives_way_to_the_next(write, tmp_path):
         assert "pass became compile_error" in round_after("mine.py", "def broken(:")
         process.send_signal(signal.SIGTERM)
         assert process.wait() == 128 + signal.SIGTERM
+
+
+@pytest.mark.parametrize(
+    ("act", "is_save"),
+    [
+        (lambda folder: (folder / "draft").replace(folder / "model.py"), True),
+        (lambda folder: (folder / "linked/real.py").write_text("new"), True),
+        (lambda folder: (folder / "problem.yaml").touch(), True),
+        (lambda folder: shutil.rmtree(folder / "linked"), True),
+        (lambda folder: (folder / "model.py").read_text(), False),
+        (lambda folder: (folder / ".model.py.swp").touch(), False),
+        (lambda folder: (folder / "results").mkdir(), False),
+    ],
+)
+def test_what_counts_as_a_save(write, tmp_path, act, is_save):
+    write("draft", "new")
+    (tmp_path / "link.py").symlink_to(write("linked/real.py", "old"))
+    _notify_of_save({tmp_path, write("model.py", "old"), tmp_path / "link.py"}, saved := threading.Event())
+    try:
+        act(tmp_path)
+        assert saved.wait(10 if is_save else 0.2) == is_save
+    finally:
+        saved.set()
 
 
 def test_a_change_counts_only_beyond_the_intervals():
