@@ -74,7 +74,9 @@ def find_records(file: Path) -> Iterator[tuple[int, Place]]:
     with _open(file) as stream:
         for position, (number, offset, start) in enumerate(_lines(file, stream)):
             if position == 0 and start.lstrip().startswith("["):
-                yield from enumerate(([each] for each in _array(file)), 1)
+                if file.stat().st_size > _MAX_WHOLE_BYTES:
+                    raise UsageError(f"{file} is over 256 MiB. Save it as JSON Lines, of up to 8 MiB a line.")
+                yield from enumerate(([each] for each in _parse(file.read_bytes(), str(file))), 1)
                 return
             yield number, offset
 
@@ -98,12 +100,6 @@ def _lines(file: Path, stream: TextIO) -> Iterator[tuple[int, int, str]]:
             if (parts := parts + 1) * _MAX_LINE_BYTES > _MAX_WHOLE_BYTES:
                 raise UsageError(f"{file}:{number}: {_TOO_LONG}")
             part = stream.readline(_MAX_LINE_BYTES)
-
-
-def _array(file: Path) -> Any:
-    if file.stat().st_size > _MAX_WHOLE_BYTES:
-        raise UsageError(f"{file} is over 256 MiB. Save it as JSON Lines, of up to 8 MiB a line.")
-    return _parse(file.read_bytes(), str(file))
 
 
 def read_record(file: Path, place: Place) -> Record:

@@ -34,16 +34,12 @@ _KEY_FIELDS = (
     "mode warmup_seconds budget_seconds min_rounds max_rounds target_width limits memory_fraction processes "
     "device case constants seed backward against_compile profile sanitize discreet"
 )
-
-
-@functools.cache
-def _shipped_hash(name: str) -> str:
-    return catalog.find_policy(name).hash
+_shipped = functools.cache(catalog.find_policy)
 
 
 def old_policy_hashes(policy: Policy) -> list[str]:
     hashes = [policy.file_hash] if policy.file_hash else []
-    if policy.name in _SHIPPED_HASHES and policy.hash == _shipped_hash(policy.name):
+    if policy.name in _SHIPPED_HASHES and policy.hash == _shipped(policy.name).hash:
         hashes.append(_SHIPPED_HASHES[policy.name])
     return hashes
 
@@ -53,7 +49,7 @@ def update_policy_hashes(results: Sequence[Result]) -> None:
     current = {(each.name, each.file_hash): each.hash for result in results if (each := result.policy)}
     for result in results:
         if (old := result.policy) and not old.file_hash:
-            shipped = _shipped_hash(old.name) if _SHIPPED_HASHES.get(old.name) == old.hash else None
+            shipped = _shipped(old.name).hash if _SHIPPED_HASHES.get(old.name) == old.hash else None
             if new := shipped or current.get((old.name, old.hash)):
                 result.policy = dataclasses.replace(old, hash=new, file_hash=old.hash)
 

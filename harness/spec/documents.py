@@ -1,5 +1,6 @@
 """Parses YAML and JSON within limits, so that a small file can't take long or use much memory."""
 
+import contextlib
 import json
 import unicodedata
 from collections import Counter
@@ -69,20 +70,12 @@ def _without_repeats(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
 
 def parse_json(text: str | bytes | bytearray) -> Any:
     """Raise ValueError for text that is invalid or over the limit."""
-    try:
-        return _within_depth(json.loads(text, object_pairs_hook=_without_repeats))
-    except RecursionError:
-        raise ValueError(_TOO_DEEP) from None
-
-
-def _within_depth(value: Any) -> Any:
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        containers = (each.values() if isinstance(each, dict) else each for each in level if _nests(each))
-        if not (level := [item for items in containers for item in items if _nests(item)]):
+    with contextlib.suppress(RecursionError):
+        if _depth(value := json.loads(text, object_pairs_hook=_without_repeats)) <= MAX_DEPTH:
             return value
     raise ValueError(_TOO_DEEP)
 
 
-def _nests(value: object) -> bool:
-    return isinstance(value, dict | list)
+def _depth(value: object) -> int:
+    items = list(value.values()) if isinstance(value, dict) else value
+    return 1 + max(map(_depth, items), default=0) if isinstance(items, list) else 0
