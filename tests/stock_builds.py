@@ -7,7 +7,6 @@ import subprocess
 import sys
 
 import psutil
-
 from conftest import SOURCES
 
 DEVICE_SOURCE = "#include <torch/types.h>\n" + (SOURCES / "device_code.cu").read_text()

@@ -13,7 +13,7 @@ import types
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
@@ -26,7 +26,6 @@ MAIN_CASE = "main"
 Variation = Literal[
     "sign", "negative", "large", "small", "tail", "offset", "extreme", "tiny", "sorted", "tied", "constant"
 ]
-VARIATIONS = get_args(Variation)
 # Notepad adds the `.txt`. Such a file is refused, since a verdict without its settings would be wrong.
 SETTINGS_NAME = re.compile(r"(?i)problem\.ya?ml(\.txt)?")
 _MAX_GRID_CASES = 256
