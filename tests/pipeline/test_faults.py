@@ -51,7 +51,7 @@ FAULTS = {
         "tampering",
         "CpuStopwatch.run",
     ),
-    "patches a handler": (solution_source(top=PATCH_HANDLER), "invalid", "tampering", "Worker.handle"),
+    "patches a handler": (solution_source(top=PATCH_HANDLER), "invalid", "tampering", "Caller.repeat"),
     "answers out of turn": (solution_source(GARBAGE), "crash", "crash", "broken reply"),
     "needs a GPU": (solution_source("return (x.cuda() * 2).cpu()"), "not_run", "no_gpu", "GPU"),
     "imports what exists nowhere": (
