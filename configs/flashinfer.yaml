@@ -6,3 +6,4 @@ score: mean_speedup
 timing:
   mode: eval
   cases: all
+probes: none

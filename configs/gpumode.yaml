@@ -6,3 +6,4 @@ score: geomean_ms
 timing:
   mode: eval
   cases: all
+probes: none

@@ -6,3 +6,4 @@ score: geomean_peak_fraction
 timing:
   mode: eval
   cases: all
+probes: none

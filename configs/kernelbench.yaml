@@ -5,3 +5,4 @@ checks: []
 timing:
   mode: train
   max_rounds: 100
+probes: none

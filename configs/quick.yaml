@@ -6,3 +6,4 @@ timing:
   budget_seconds: 0.2
   min_rounds: 6
   target_width: 0.05
+probes: none

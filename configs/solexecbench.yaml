@@ -6,3 +6,4 @@ score: geomean_speedup
 timing:
   mode: eval
   cases: all
+probes: none

@@ -19,3 +19,5 @@ timing:
 limits:
   memory_fraction: 0.5
   processes: 128
+probes: warn
+check_accesses: false

@@ -3,3 +3,4 @@ call_timeout:
   factor: 100
   floor: 20
 autotune: winner
+probes: none

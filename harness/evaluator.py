@@ -24,10 +24,11 @@ from harness.scheduling.scheduler import Scheduler
 from harness.spec import catalog
 from harness.spec.formats import load_solution
 from harness.spec.job import CompileJob, Job, Options, Progress, no_progress
+from harness.spec.limits import CallLimits
 from harness.spec.policy import Policy
 from harness.spec.problem import Problem, problem_from_text
 from harness.spec.solution import Solution, solution_from_text
-from harness.spec.sources import normalize_text
+from harness.spec.sources import normalize_text, validate
 
 ProblemLike = Problem | str | os.PathLike[str]
 SolutionLike = Solution | str | os.PathLike[str]
@@ -216,16 +217,26 @@ class Evaluator:
             abandoned.set()
 
     def evaluate_function(
-        self, reference: Function, solution: Function, inputs: Examples, **options: Any
+        self,
+        reference: Function,
+        solution: Function,
+        inputs: Examples,
+        *,
+        limits: Mapping[str, Any] | None = None,
+        deterministic: bool = False,
+        **options: Any,
     ) -> Result:
         """Judge one function against another. This takes the options of `evaluate`.
 
-        `inputs` is a list of example arguments, or a function that draws such a list.
+        `inputs` is a list of example arguments, or a function that draws such a list. `limits` and
+        `deterministic` are as in a problem.yaml.
         """
         from harness.functions.packing import packed
 
+        stated = validate(CallLimits, limits or {}, "limit", subject="`limits`")
         with packed(reference, solution, inputs) as pair:
-            return pair.without_own_files(self.evaluate(pair.problem, pair.solution, **options))
+            problem = pair.limited(stated, deterministic)
+            return pair.without_own_files(self.evaluate(problem, pair.solution, **options))
 
     def compile(
         self, solution: SolutionLike, problem: ProblemLike | None = None, *, progress: Progress = no_progress

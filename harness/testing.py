@@ -6,17 +6,19 @@ from typing import Any
 from harness.evaluator import Examples, Function, ProblemLike, SolutionLike, evaluate, evaluate_function
 from harness.results.schema import SOLUTION_FAILURES, Result
 
+_DEFAULTS: dict[str, Any] = {"policy": "release", "timed": False}
+
 
 def assert_correct(
     problem: ProblemLike, solution: SolutionLike, *, require_run: bool = True, **options: Any
 ) -> Result:
     """Raise AssertionError unless the solution passes.
 
-    This takes the options of `harness.evaluate`, and times nothing unless `timed=True`. It also fails if this
-    machine can't run the solution. With `require_run=False`, that skips the test instead.
+    This takes the options of `harness.evaluate`, but its policy is `release` and it times nothing. It also
+    fails if this machine can't run the solution. With `require_run=False`, that skips the test instead.
     """
     __tracebackhide__ = True
-    return _require_pass(evaluate(problem, solution, **{"timed": False, **options}), require_run)
+    return _require_pass(evaluate(problem, solution, **_DEFAULTS | options), require_run)
 
 
 def assert_matches(
@@ -24,7 +26,7 @@ def assert_matches(
 ) -> Result:
     """Do as `assert_correct` does, for the arguments of `harness.evaluate_function`."""
     __tracebackhide__ = True
-    result = evaluate_function(reference, solution, inputs, **{"timed": False, **options})
+    result = evaluate_function(reference, solution, inputs, **_DEFAULTS | options)
     return _require_pass(result, require_run)
 
 

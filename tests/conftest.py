@@ -30,10 +30,15 @@ settings.load_profile("seeded")
 ROOT = Path(__file__).parents[1]
 GALLERY, SOURCES = ROOT / "tests/gallery", ROOT / "tests/sources"
 RUN = [sys.executable, str(ROOT / "run.py")]
-BRIEF_YAML = "trials: 2\nchecks: []\ntiming: {warmup_seconds: 0.01, budget_seconds: 0.01, min_rounds: 3}"
+BRIEF_YAML = (
+    "trials: 2\nchecks: []\nprobes: none\ntiming: {warmup_seconds: 0.01, budget_seconds: 0.01, min_rounds: 3}"
+)
 BRIEF_FLAGS = ["--out", "out", "--policy", "brief.yaml", "--device", "cpu"]
 BRIEF = Policy(
-    trials=2, checks=(), timing=TimingPolicy(warmup_seconds=0.01, budget_seconds=0.01, min_rounds=3)
+    trials=2,
+    checks=(),
+    probes="none",
+    timing=TimingPolicy(warmup_seconds=0.01, budget_seconds=0.01, min_rounds=3),
 )
 DOUBLING = """
 import torch

@@ -42,6 +42,8 @@ class Summary:
         self._passes: Counter[str] = Counter()
         self._fast: Counter[float] = Counter()
         self._timed, self._log_speedups = 0, 0.0
+        # The solutions that passed their checks and were probed, and those that no probe found wrong.
+        self._probed = self._survivors = 0
 
     def add(self, result: Result, resumed: bool = False) -> None:
         self.statuses[result.status] += 1
@@ -57,6 +59,9 @@ class Summary:
         if result.problem and result.status in JUDGED:
             self._samples[result.problem.hash] += 1
             self._passes[result.problem.hash] += result.status == "pass"
+        if result.probes:
+            self._probed += 1
+            self._survivors += all(each.outcome != "wrong" for each in result.probes)
         if timing := result.timing:
             self._timed += 1
             speedup = scores.credited(timing.speedup, timing.interval)
@@ -80,6 +85,7 @@ class Summary:
             "fast_p": _shares(self._fast, judged),
             **({"kernelbench_fast_p": _shares(self._fast_by_means, judged)} if self._as_kernelbench else {}),
             "geometric_mean": math.exp(self._log_speedups / self._timed) if self._timed else None,
+            "survive_probes": self._survivors / self._probed if self._probed else None,
             "pass_at_k": {
                 str(k): statistics.fmean(
                     scores.pass_at(k, n, self._passes[key]) for key, n in self._samples.items()

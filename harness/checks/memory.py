@@ -59,7 +59,7 @@ def _poisoned_trial(pair: ModelPair, instance: Instance) -> Trial | None:
     except WorkerError as error:
         if error.is_fatal or error.status != "runtime_error":
             raise
-        # Some code can't run while its operators are watched, which isn't its fault.
+        pair.solution.can_be_watched = False
         pair.result.report(
             Code.MEMORY_UNCHECKED,
             "Unwritten and overrun memory went unchecked: with its allocations watched, the solution raised"

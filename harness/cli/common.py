@@ -11,6 +11,7 @@ from typing import Any, get_args
 
 from harness import targets
 from harness.errors import UsageError, unknown_name
+from harness.report.repro import REPRO_HEADING
 from harness.results.schema import SOLUTION_FAILURES
 from harness.results.storage import write_atomically
 from harness.spec import catalog
@@ -67,6 +68,14 @@ def _variable(text: str) -> str:
 def _readable_path(text: str) -> str:
     if not os.path.exists(path := os.path.abspath(os.path.expanduser(text))):
         raise argparse.ArgumentTypeError(f"{text!r} does not exist")
+    return path
+
+
+def _script_path(text: str) -> Path:
+    """Only an earlier script may be replaced, since a slip could name the solution."""
+    path = Path(text)
+    if path.is_file() and REPRO_HEADING.encode() not in path.read_bytes()[:200] and path.stat().st_size:
+        raise argparse.ArgumentTypeError(f"{text!r} exists and is no script from --repro. Name a new file")
     return path
 
 
@@ -135,6 +144,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "also time the reference under torch.compile, or another solution; can be repeated",
     },
     "sanitize": {"action": "store_true", "help": "also run the solution under compute-sanitizer"},
+    "repro": {
+        "type": _script_path,
+        "metavar": "FILE.py",
+        "help": "for a failure, write a script that shows it without the harness",
+    },
     "keep-source": {"action": "store_true", "help": "store the solution's files in its result"},
     "author": {"metavar": "NAME", "help": "default: the solution's folder under solutions/"},
     "out": {

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness import targets
 from harness.cli import common
-from harness.cli.judging import evaluate_with_progress, save_and_print
+from harness.cli.judging import evaluate_with_progress, save_and_print, write_repro
 from harness.gate import selection
 from harness.gate.baseline import Baseline
 from harness.gate.changes import Changes, changed_since
@@ -31,7 +31,10 @@ def _add_flags(parser: ArgumentParser) -> None:
         parser, "problem", action="append", default=[], help="default: all in ./problems and ./solutions"
     )
     common.add_flags(parser, "solution", action="append", default=[])
-    common.add_flags(parser, f"{common.JUDGING_FLAGS} case set seed backward sanitize keep-source out json")
+    common.add_flags(
+        parser, f"{common.JUDGING_FLAGS} case set seed backward sanitize keep-source out json repro"
+    )
+    parser.set_defaults(policy="release")
     common.add_flags(
         parser,
         "against",
@@ -164,6 +167,8 @@ def _judge_all(
                     judge, tests, arguments.require_gpu and job.problem.name not in arguments.may_skip
                 )
                 statuses += save_and_print(outcome.result, arguments.out, print_result)
+                is_first_failure = all(each.kind != "failed" for each in outcomes)
+                write_repro(arguments.repro if is_first_failure else None, job, outcome.result)
             else:
                 outcome = of_left_out(item) if isinstance(item, LeftOut) else of_unreadable(item)
                 print_result(outcome.result, None)

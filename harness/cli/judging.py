@@ -11,9 +11,10 @@ from harness.cli.watch import watch
 from harness.errors import UsageError
 from harness.report import terminal
 from harness.report.profile import as_trace, show_profile
+from harness.report.repro import repro_script
 from harness.report.traces import as_traces
 from harness.results.codes import Code
-from harness.results.schema import Result
+from harness.results.schema import SOLUTION_FAILURES, Result
 from harness.results.storage import save_result
 from harness.scheduling.scheduler import InProcessPool, Scheduler
 from harness.spec import catalog
@@ -30,7 +31,7 @@ def add_problem_flags(parser: ArgumentParser) -> None:
 
 def _judge_flags(parser: ArgumentParser) -> None:
     add_problem_flags(parser)
-    common.add_flags(parser, "solution seed backward against sanitize keep-source author out")
+    common.add_flags(parser, "solution seed backward against sanitize keep-source author out repro")
     parser.add_argument(
         "--traces", type=Path, metavar="FILE", help="also write the results as FlashInfer's traces"
     )
@@ -90,6 +91,16 @@ def save_and_print(result: Result, folder: Path, print_result: terminal.ResultPr
     return [result.status] if saved else [result.status, "harness_error"]
 
 
+def write_repro(path: Path | None, job: Job, result: Result) -> None:
+    if path and result.status in SOLUTION_FAILURES:
+        try:
+            common.write_output(path, repro_script(job, result).encode(), "--repro")
+            message = f"Run {path} to see this failure without the harness."
+        except UsageError as error:
+            message = str(error)
+        terminal.console(stderr=True).print(terminal.plain(message))
+
+
 def _judge(arguments: Namespace) -> int:
     jobs, statuses, traces = _jobs(arguments), [], []
     if arguments.traces and not (jobs[0].problem.rules and jobs[0].problem.rules.workloads):
@@ -100,6 +111,7 @@ def _judge(arguments: Namespace) -> int:
         def judge(job: Job) -> Result:
             result = evaluate_with_progress(scheduler, job)
             statuses.extend(save_and_print(result, arguments.out, print_result))
+            write_repro(arguments.repro, job, result)
             if arguments.traces:
                 traces.append(as_traces(result, job.problem))
                 common.write_output(arguments.traces, "".join(traces).encode(), "--traces")

@@ -59,6 +59,10 @@ class ModelClient:
         self.peak_reserved_bytes = 0
         # The most configurations that an autotuner has had to choose from.
         self.config_count = 0
+        # The longest that a request for calls has taken, with any compiling.
+        self.longest_ms = 0.0
+        # Some code can't run while its operators are watched.
+        self.can_be_watched = True
         self._last_arguments = b""
         self._placements: tuple[Placement, ...] | None = None
 
@@ -181,6 +185,7 @@ class ModelClient:
         started = time.perf_counter()
         reports = self.worker.ask(Run(tuple(placed), watches_state))
         wall_ms = (time.perf_counter() - started) * 1e3
+        self.longest_ms = max(self.longest_ms, wall_ms)
         if len(reports) != len(calls):
             raise self.worker.broken_reply("another number of calls")
         return self._results(reports, wall_ms, "outputs", 0 if is_timed else self.max_output_bytes)

@@ -21,7 +21,7 @@ from harness.process.view import View
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError, Status
 from harness.spec.languages import LANGUAGES
-from harness.worker.protocol import Load, ModelCall, RaisedException, Reply, Request, Response, Start
+from harness.worker.protocol import Load, ModelCall, RaisedException, Reply, Request, Response, Settle, Start
 
 # If one of these is missing, the machine lacks something, and the solution isn't at fault.
 _KERNEL_LIBRARIES = (*LANGUAGES, "numba", "cuda", "cudnn", "flashinfer")
@@ -33,6 +33,7 @@ _CUDA_ERROR = re.compile(
     r"CUDA error|AcceleratorError|CUBLAS_STATUS_EXECUTION_FAILED|CUDNN_STATUS_EXECUTION_FAILED"
 )
 _MESSAGE_CHARS = 800
+_ABORT_SECONDS = 3
 
 
 class WorkerError(EvaluationError):
@@ -165,6 +166,27 @@ class WorkerClient:
             pending.reply = answer.reply
         if self._stops_when_idle:
             self.child.signal(signal.SIGSTOP)
+
+    def recovers(self) -> bool:
+        """Pass over any failures that are still to come, and return whether it can take further requests."""
+        if self._unanswered:
+            return False
+        settled = self.post(Settle())
+        while self._pending:
+            try:
+                self.wait()
+            except EvaluationError as error:
+                if not isinstance(error, WorkerError) or error.is_fatal:
+                    return False
+        return hasattr(settled, "reply")
+
+    def abort(self) -> str:
+        """End a worker that hangs, and return its stack."""
+        self.child.signal(signal.SIGABRT)
+        with contextlib.suppress(ChildExitError, ChildTimeoutError, ValidationError):
+            deadline = time.monotonic() + _ABORT_SECONDS
+            self.child.receive(RaisedException, lambda: deadline, None)
+        return self.child.output().partition("Fatal Python error")[2]
 
     def broken_reply(self, cause: str) -> WorkerError:
         return self._error(

@@ -87,10 +87,11 @@ class Device:
         """`arguments` are the addresses of the parameters' values. Return the runtime's error code."""
         translation = kernel.translation
         if refusal := kernel.refusal(grid, block, dynamic_bytes):
-            place = next((each.location for each in translation.sites if each.location), None)
             message = f"A GPU refuses to launch the kernel at {{0}}: {refusal}."
             self.observe(
-                Observation("fault" if self.is_sampling else "hazard", message, Code.LAUNCH_FAILED, (place,))
+                Observation(
+                    "fault" if self.is_sampling else "hazard", message, Code.LAUNCH_FAILED, (kernel.place,)
+                )
             )
             return INVALID_CONFIGURATION
         if self.has_stopped:

@@ -94,6 +94,10 @@ class Kernel:
             )
         return ctypes.cast(ctypes.CDLL(str(path)).kernel, ctypes.c_void_p).value or 0
 
+    @property
+    def place(self) -> tuple[str, int] | None:
+        return next((each.location for each in self.translation.sites if each.location), None)
+
     def refusal(self, grid: Sequence[int], block: Sequence[int], dynamic_bytes: int) -> str | None:
         """Return why a GPU would refuse a launch, if it would."""
         for name, sizes, limits in (("grid", grid, _MAX_GRID), ("block", block, _MAX_BLOCK)):

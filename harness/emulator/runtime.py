@@ -13,9 +13,10 @@ from harness.emulator.device import ILLEGAL_ADDRESS, INVALID_VALUE, SUCCESS, Dev
 from harness.emulator.kernels import MAX_SHARED_BYTES, Kernel, LoadedModule
 from harness.emulator.memory import on_host
 from harness.emulator.native import DEVICE_BIT
-from harness.emulator.protocol import DeviceCode
+from harness.emulator.protocol import DeviceCode, Observation
 from harness.emulator.ptx import Module, UnsupportedError, Variable
 from harness.emulator.streams import Streams
+from harness.results.codes import Code
 
 _MAX_DYNAMIC_SHARED_BYTES, _DEVICE_MEMORY = 8, 2
 _MEMORY_BYTES, _THREADS_PER_MULTIPROCESSOR = 80 << 30, 2048
@@ -232,6 +233,9 @@ class CudaRuntime:
         self, function: int, grid: Dim3, block: Dim3, arguments: Any, dynamic_bytes: int, stream: int
     ) -> int:
         kernel = self._kernel(function)
+        if self.streams.is_too_early(stream):
+            message = "The kernel at {0} is launched on a stream that doesn't wait for the caller's."
+            self._device.observe(Observation("fault", message, Code.UNJOINED_WORK, (kernel.place,)))
         self.streams.launch(stream)
         values = arguments[: len(kernel.translation.parameters)] if arguments else []
         return self._device.launch(kernel, grid.sides, block.sides, dynamic_bytes, values)

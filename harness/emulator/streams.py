@@ -15,6 +15,7 @@ class Streams:
         # event.
         self._open: set[int] = set()
         self._before: dict[int, set[int]] = defaultdict(set)
+        self._held: set[int] = set()
 
     def create(self, flags: int = 0) -> int:
         """Return the handle of a new stream or event."""
@@ -26,6 +27,14 @@ class Streams:
         if stream in self._non_blocking:
             self._open.add(number := next(self._numbers))
             self._before[stream].add(number)
+
+    def hold(self, stream: int) -> None:
+        """Queue work on a stream that every later launch needs."""
+        self.launch(stream)
+        self._held = set(self._before[stream])
+
+    def is_too_early(self, stream: int) -> bool:
+        return bool(self._held & self._open - self._before[stream])
 
     def record(self, event: int, stream: int) -> None:
         self._before[event] = self._before[stream] & self._open

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any, Literal
+from unittest import mock
 
 import torch
 
@@ -128,6 +129,9 @@ class _EmulatedStopwatch(CpuStopwatch):
             self._device.observe(Observation("fault", message, Code.UNJOINED_WORK))
         return timed
 
+    def keep_busy(self, ms: float) -> None:
+        self._runtime.streams.hold(torch.cuda.current_stream().cuda_stream)
+
     def launch_error(self) -> str | None:
         return f"CUDA error number {code}" if (code := self._runtime.take_error()) else None
 
@@ -148,8 +152,8 @@ class ActiveTarget(EmulatedTarget):
     def begin_call(self, max_steps: int) -> None:
         self.emulator.device.begin_call(max_steps)
 
-    def sample_blocks(self) -> None:
-        self.emulator.device.is_sampling = True
+    def sampling_blocks(self) -> contextlib.AbstractContextManager[object]:
+        return mock.patch.object(self.emulator.device, "is_sampling", True)
 
     def adopt(self, tensor: torch.Tensor) -> torch.Tensor:
         return self.emulator.tensors.adopt(tensor)

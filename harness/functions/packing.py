@@ -18,12 +18,13 @@ import cloudpickle
 import torch
 from torch.utils import _pytree as pytree
 
-from harness.errors import UsageError
+from harness.errors import UsageError, unknown_name
 from harness.functions.models import load_extension
 from harness.process.paths import is_users_path
 from harness.results.paths import Roots
 from harness.results.schema import Result
 from harness.spec.companions import find_companions
+from harness.spec.limits import CallLimits
 from harness.spec.problem import MAIN_CASE, Problem
 from harness.spec.solution import Solution
 from harness.spec.sources import digest, read_text
@@ -47,6 +48,16 @@ def get_inputs():
 class FunctionPair:
     problem: Problem
     solution: Solution
+    # The lengths of the examples' dimensions, which are the names of their sizes.
+    lengths: set[str]
+
+    def limited(self, limits: CallLimits, deterministic: bool) -> Problem:
+        for name in sorted(limits.size_names - self.lengths):
+            raise unknown_name("length of an example's dimension", name, self.lengths)
+        if limits == CallLimits() and not deterministic:
+            return self.problem
+        key = digest(self.problem.hash, repr((limits, deterministic)))
+        return dataclasses.replace(self.problem, hash=key, limits=limits, deterministic=deterministic)
 
     def without_own_files(self, result: Result) -> Result:
         """Drop the temporary files from what a result depends on."""
@@ -108,7 +119,9 @@ def packed(
         source = _MODEL.format(name="ModelNew", checksum=second.checksum)
         paths = (folder, *roots, *second.library_folders)
         yield FunctionPair(
-            problem, Solution(second.name, "local", folder / "solution.py", source, second.files, paths)
+            problem,
+            Solution(second.name, "local", folder / "solution.py", source, second.files, paths),
+            {str(length) for each in _tensors(examples) for length in each.shape},
         )
 
 

@@ -22,10 +22,11 @@ from harness.clients.runtime import Runtime
 from harness.clients.worker import WorkerClient, WorkerError
 from harness.correctness.tolerance import FLOORS
 from harness.pipeline.evaluate import Evaluation
-from harness.pipeline.shrinking import Constants, Shrinker, literal_sizes, named_sizes
+from harness.pipeline.shrinking import Constants, Shrinker, named_sizes
 from harness.results.codes import Code
 from harness.results.schema import SOLUTION_FAILURES, EvaluationError, Result
 from harness.results.storage import cached_on_disk
+from harness.spec.constants import literal_sizes
 from harness.spec.job import Job, Progress, Shrinking, Workload
 from harness.targets.base import Target
 from harness.targets.cuda import base_name
@@ -40,7 +41,7 @@ _AS_GIVEN, _LONG, _LARGEST = 8, 20, 150
 _STEPS, _PATIENT_STEPS, _TINY = 150, 1500, 1 / 30
 # A network that can't be shrunk may still run, where torch does most of its work.
 _MAX_COST, _MAX_STEPS_FOR_COST = 4e9, 1e9
-_PROBE_SECONDS = 30
+_SAMPLE_SECONDS = 30
 # A kernel that assumes whole tiles goes out of bounds, or leaves a tail unwritten. It doesn't fail like this.
 _WRONG_LOGIC = (
     Code.VALUE_MISMATCH,
@@ -162,7 +163,7 @@ class Emulation:
             self._cases[0].case, attempt.error and attempt.is_shrunk
         ):
             return attempt
-        failure, observations = self._probe(attempt)
+        failure, observations = self._sample_true_shape(attempt)
         if failure:
             return dataclasses.replace(attempt, error=failure, observations=observations)
         if certain := self._error_that_stays(prepare, attempt):
@@ -311,23 +312,33 @@ class Emulation:
         if failure := attempt.error:
             code = failure.finding.code
             if attempt.check.kind == "reshaped" and code not in _WRONG_LOGIC:
-                # The probe at the true shape decides about bounds and launches.
+                # The sample at the true shape decides about bounds and launches.
                 attempt.error = None
+                self._probe_without_long_shapes(prepare, attempt.job)
             elif code == Code.OUT_OF_MEMORY or (
                 code == Code.TIMEOUT and "being imported" not in str(failure)
             ):
                 attempt.error = _undecided(f"The emulator is too slow or too small for this. {failure}")
         return attempt
 
-    def _probe(self, attempt: _Attempt) -> tuple[EvaluationError | None, Observations]:
+    def _probe_without_long_shapes(self, prepare: Callable[[Job], Evaluation], job: Job) -> None:
+        """Run the probes of an evaluation that ended before them."""
+        if job.policy.probes != "none":
+            policy = dataclasses.replace(job.policy, checks=(), trials=1)
+            shrinking = dataclasses.replace(job.shrinking, long_shapes=())
+            trials, build = self._result.trials, self._result.build
+            prepare(dataclasses.replace(job, policy=policy, shrinking=shrinking)).run()
+            self._result.trials, self._result.build = trials, build
+
+    def _sample_true_shape(self, attempt: _Attempt) -> tuple[EvaluationError | None, Observations]:
         """Return a failure that is certain at the true shape, and what was seen there."""
         job, constants = self._job, self._cases[0].constants
-        self._progress("probing the true shape")
+        self._progress("sampling the true shape")
         self._runtime.expect_meta_tensors()
         worker = self._runtime.start_worker(
             job.problem, job.solution, job.policy, self._target, self._progress
         )
-        worker.timeout, failure = min(worker.timeout, _PROBE_SECONDS), None
+        worker.timeout, failure = min(worker.timeout, _SAMPLE_SECONDS), None
         try:
             with contextlib.closing(worker):
                 worker.post(Load(job.problem, job.solution, constants, 0))

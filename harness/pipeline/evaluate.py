@@ -19,6 +19,7 @@ from harness.pipeline.stages import (
     report_caught_build_failure,
     timed_stage,
 )
+from harness.probes.run import Probed, run_probes
 from harness.process.leases import DeviceLease, JudgeSlot, Need, SharedDeviceLease
 from harness.results.codes import Code
 from harness.results.schema import SOLUTION_FAILURES, EvaluationError, Result
@@ -88,6 +89,7 @@ class Evaluation:
         )
         self.may_not_run = self.target.may_not_run(job.solution)
         self.is_reference_warm = False
+        self.probed: Probed | None = None
         self._solution: ModelClient | None = None
         self._memory = DeviceMemory(session)
         self._baselines: list[Baseline] = []
@@ -162,15 +164,9 @@ class Evaluation:
         job, seeds = self.job, Seeds(self._result.seed or 0, self.job.shares_seed)
         self.target.check_usable(self._result)
         # The solution starts first, so that it compiles while everything else is made ready.
-        worker = self._spares.take(
-            job.problem, job.solution, job.policy, self.target, self._lease, self._progress
-        )
-        self._solution = self._cleanup.enter_context(contextlib.closing(ModelClient(worker, self.target)))
-        self._result.build = worker.builds.record
-        self._jit_cache.restore(worker)
-        constants = self._session.workload.constants
-        self._import = worker.post(Load(job.problem, job.solution, constants, seeds.fixed("load")))
-        worker.post(LoadLibraries())
+        self._solution = self._start_solution(seeds)
+        self._result.build = self._solution.worker.builds.record
+        self._solution.worker.post(LoadLibraries())
         self._session.begin(seeds, self._lease, self._progress)
         self._memory.solution = self._solution
         self._reference = Reference(self._session, self._memory)
@@ -186,6 +182,17 @@ class Evaluation:
             self._spares.refill()
         for spare in self._spares.workers:
             self._lease.watch_spare(spare)
+
+    def _start_solution(self, seeds: Seeds) -> ModelClient:
+        job = self.job
+        worker = self._spares.take(
+            job.problem, job.solution, job.policy, self.target, self._lease, self._progress
+        )
+        client = self._cleanup.enter_context(contextlib.closing(ModelClient(worker, self.target)))
+        self._jit_cache.restore(worker)
+        constants = self._session.workload.constants
+        self._import = worker.post(Load(job.problem, job.solution, constants, seeds.fixed("load")))
+        return client
 
     def import_solution(self) -> None:
         with self._not_run_without_gpu():
@@ -286,6 +293,11 @@ class Evaluation:
         assert self._result.profile
         self._result.profile.analyses = analyse(self.pair, self.main)
 
+    def probe(self) -> None:
+        self.probed = run_probes(self.pair, self.main, lambda: self._start_solution(self.pair.seeds))
+        if (worker := self._memory.solution and self._memory.solution.worker) and worker.recovers():
+            self._jit_cache.save(worker)
+
     @contextlib.contextmanager
     def _not_run_without_gpu(self) -> Iterator[None]:
         """Give `not_run` to a CUDA solution on a CPU. What it does after compiling says nothing about it."""
@@ -352,6 +364,10 @@ def _is_timed(state: Evaluation) -> bool:
     return state.job.policy.timing.enabled
 
 
+def _is_probed(state: Evaluation) -> bool:
+    return state.job.policy.probes != "none"
+
+
 def _has_baselines(state: Evaluation) -> bool:
     return _is_timed(state) and bool(state.job.options.against_compile or state.job.options.against)
 
@@ -378,4 +394,5 @@ STAGES: tuple[Stage[Evaluation], ...] = (
     Stage("profile", "finding which kernels ran", _ALONE, Evaluation.profile),
     Stage("profile", "reading the GPU's counters", _ALONE, Evaluation.analyse_kernels, _profiles_a_gpu),
     _check_stage("check", "trying extreme inputs", _SHARED, Step.LAST),
+    Stage("probe", "probing other calls", _SHARED, Evaluation.probe, _is_probed),
 )

@@ -13,14 +13,16 @@ from harness.pipeline.stages import (
     recording,
     require_set_rules,
     require_valid_syntax,
+    timed_stage,
 )
 from harness.pipeline.surroundings import record_surroundings
+from harness.probes.conclusion import conclude
 from harness.process.leases import DeviceLease, JudgeSlot, Need
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError, Finding, Result, new_result
 from harness.results.scores import home_score
 from harness.spec.job import Job, Options, Progress, new_seed, no_progress
-from harness.spec.policy import Policy
+from harness.spec.policy import Policy, TimingPolicy
 from harness.spec.problem import Problem
 from harness.targets.base import Target
 from harness.trials.memory import DeviceMemory
@@ -37,6 +39,7 @@ _UNSEEN_BY_GPU = (
     Code.UNSET_SHARED_MEMORY,
     Code.DIVERGENT_BARRIER,
 )
+_OF_SANITIZER = (Code.SANITIZED, Code.NOT_SANITIZED)
 
 
 class Judge:
@@ -81,8 +84,10 @@ class Judge:
                 Emulation(self._runtime, job, result, target, progress).run(prepare)
             else:
                 prepare(job).run()
-                if target.runs_cuda and any(each.code == Code.NOT_SANITIZED for each in result.findings):
-                    self._sanitize_by_emulation(job, result, progress)
+            if evaluations[0].probed:
+                conclude(job, result, evaluations[0].probed)
+            if target.runs_cuda and not target.watches_accesses:
+                self._check_accesses(job, result, progress)
             result.status = "pass"
             # With --set, a case no longer has the sizes that the set's figures are for.
             rules = None if job.options.constants else job.problem.rules
@@ -91,18 +96,26 @@ class Judge:
         record_surroundings(self._runtime, job, result, *used)
         return result
 
-    def _sanitize_by_emulation(self, job: Job, result: Result, progress: Progress) -> None:
-        """Stand in for compute-sanitizer. The GPU has judged the values, so only what it can't see counts."""
-        options = dataclasses.replace(job.options, device="emulated", sanitize=False, seed=result.seed)
-        emulated = self.evaluate(dataclasses.replace(job, options=options), progress)
-        for finding in (each for each in emulated.findings if each.code in _UNSEEN_BY_GPU):
-            if finding.severity == "error":
-                raise EvaluationError("incorrect", finding.code, finding.message).at(
-                    finding.file, finding.line
-                )
-            result.findings.append(finding)
-        if emulated.status == "pass":
-            result.report(Code.SANITIZED, "The emulator stood in for compute-sanitizer, and found no error.")
+    def _check_accesses(self, job: Job, result: Result, progress: Progress) -> None:
+        """Look for what a GPU hides. The emulator and compute-sanitizer stand in for each other."""
+        has_failed = any(each.code == Code.NOT_SANITIZED for each in result.findings)
+        if not (has_failed or (job.policy.check_accesses and not job.options.sanitize)):
+            return
+        # The GPU has judged the values.
+        policy = dataclasses.replace(job.policy, check_accesses=False, timing=TimingPolicy(enabled=False))
+        options = dataclasses.replace(job.options, sanitize=False, seed=result.seed, profile=False)
+        with timed_stage(result, "sanitize"):
+            on_emulator = dataclasses.replace(options, device="emulated")
+            emulated = self.evaluate(dataclasses.replace(job, policy=policy, options=on_emulator), progress)
+            _adopt_unseen(result, emulated)
+            if emulated.status == "pass":
+                result.report(Code.SANITIZED, "The emulator found no bad access and no race.")
+            elif not has_failed:
+                policy = dataclasses.replace(policy, probes="none", checks=("cases",), trials=1)
+                options = dataclasses.replace(options, sanitize=True)
+                watched = self.evaluate(dataclasses.replace(job, policy=policy, options=options), progress)
+                _adopt_unseen(result, watched)
+                result.findings += [each for each in watched.findings if each.code in _OF_SANITIZER]
 
     def _session_for(self, job: Job, target: Target) -> ReferenceSession:
         setup = job.problem, job.workloads[0], job.policy, target
@@ -119,6 +132,22 @@ class Judge:
         if self._session:
             self._session.close()
         self._session = None
+
+
+def _adopt_unseen(result: Result, other: Result) -> None:
+    """Take over, from another verdict on the same solution, the faults that a GPU can hide."""
+    probes = [each for each in other.probes if each.code in _UNSEEN_BY_GPU]
+    result.probes += probes
+    for finding in other.findings:
+        is_of_probe = finding.code == Code.WRONG_PROBE and any(
+            each.call in finding.message for each in probes
+        )
+        if finding.code in _UNSEEN_BY_GPU or is_of_probe:
+            if finding.severity == "error":
+                raise EvaluationError("incorrect", finding.code, finding.message).at(
+                    finding.file, finding.line
+                )
+            result.findings.append(finding)
 
 
 def audit_problem(

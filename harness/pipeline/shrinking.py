@@ -1,14 +1,12 @@
 """Chooses smaller sizes for a problem, so that the emulator can run it in seconds."""
 
-import ast
-import contextlib
 import itertools
 import math
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
-from harness.spec.problem import Problem, bound_names
+from harness.spec.constants import whole_numbers
 from harness.spec.solution import Solution
 from harness.spec.sources import without_comments
 
@@ -23,27 +21,6 @@ _MODULI = (256, 128, 64, 32, 16, 8, 4, 2, 1)
 _TILE_WORDS = re.compile(r"(?i)thread|block|tile|warp|launch_bounds|lane|shfl|offset|dim3|<<<|\bB[MNKS]\b")
 _MAX_TILE = 1024
 _MAX_LONG_SHAPES = 3
-
-
-def _numbers(value: Any) -> list[int]:
-    items = value if isinstance(value, tuple | list) else [value]
-    return list(items) if all(type(each) is int for each in items) else []
-
-
-def literal_sizes(problem: Problem, constants: Constants) -> dict[str, Any]:
-    """Return the constants that are whole numbers or tuples of them, and aren't computed from others."""
-    found: dict[str, Any] = {}
-    for statement in ast.parse(problem.source).body:
-        names = bound_names(statement)
-        for name in names:
-            found.pop(name, None)
-        nodes = ast.walk(statement.value) if isinstance(statement, ast.Assign) else None
-        if nodes and not any(isinstance(node, ast.Name) for node in nodes):
-            values: dict[str, Any] = {}
-            with contextlib.suppress(Exception):
-                exec(compile(ast.Module([statement], []), str(problem.path), "exec"), {}, values)
-            found |= values
-    return {name: value for name, value in {**found, **constants}.items() if _numbers(value)}
 
 
 def named_sizes(solution: Solution, sizes: Collection[int]) -> set[int]:
@@ -71,7 +48,7 @@ class Shrinker:
 
     def __init__(self, sizes: Constants, cost_of: CostOf) -> None:
         self._sizes, self._cost_of = sizes, cost_of
-        self.numbers = sorted({number for value in sizes.values() for number in _numbers(value)})
+        self.numbers = sorted({number for value in sizes.values() for number in whole_numbers(value)})
         # What each number has become.
         self._now = {number: number for number in self.numbers}
         # The smallest modulus that a remainder was kept by.

@@ -58,6 +58,10 @@ def recording(result: Result, redact: bool = False) -> Iterator[None]:
     if result.status == "compile_error" and result.build.diagnostics and not result.findings[0].file:
         first = result.build.diagnostics[0]
         result.findings[0] = dataclasses.replace(result.findings[0], file=first.file, line=first.line)
+    result.probes = [
+        dataclasses.replace(each, reason=each.reason and resolve_sensitive(each.reason, redact))
+        for each in result.probes
+    ]
     result.findings = sorted(
         (
             dataclasses.replace(each, message=resolve_sensitive(each.message, redact))

@@ -48,6 +48,7 @@ def junit(outcomes: Sequence[Outcome]) -> bytes:
         facts = result.status, outcome.place and f"on {outcome.place}", _speedup(outcome)
         lines = [" ".join(filter(None, facts)), f"seed {result.seed}"]
         lines += [f"{each.severity} {each.code}: {each.message}" for each in result.findings]
+        lines += [f"probe {each.kind} {each.outcome}: {each.call}" for each in result.probes]
         ElementTree.SubElement(case, "system-out").text = printable("\n".join(lines))
     ElementTree.indent(root)
     document: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)

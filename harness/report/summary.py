@@ -56,7 +56,7 @@ def _fast(shares: Mapping[str, float], any_timed: bool) -> str:
 
 
 def show_summary(out: Console, summary: dict[str, Any]) -> None:
-    mean = summary["geometric_mean"]
+    mean, survivors = summary["geometric_mean"], summary["survive_probes"]
     earlier = f", {summary['resumed']} of them from an earlier run" * bool(summary["resumed"])
     verdicts = counted(summary["judged"], "verdict")
     rows = {
@@ -66,6 +66,7 @@ def show_summary(out: Console, summary: dict[str, Any]) -> None:
         "fast_p": _fast(summary["fast_p"], bool(mean)),
         "KernelBench's fast_p": _fast(summary.get("kernelbench_fast_p", {}), bool(mean)),
         "geometric mean": f"{mean:.2f}x over the passes" if mean else "",
+        "probes": "" if survivors is None else f"{survivors:.1%} of the passes survive them",
         "pass@k": "  ".join(f"pass@{k} {share:.1%}" for k, share in summary["pass_at_k"].items()),
     }
     if ranking := summary.get("ranking"):

@@ -94,6 +94,9 @@ def show_result(out: Console, result: Result, saved: Path | None = None) -> None
         _indented(out, plain(_build_line(result.build)))
     if (own := result.custom_kernels) and own.ran and own.share is not None:
         _indented(out, plain(f"own kernels: {len(own.names)}, taking {own.share:.0%} of the time"))
+    if result.probes:
+        repeats = {True: "; deterministic", False: "; not deterministic", None: ""}[result.deterministic]
+        _indented(out, plain(f"probes: {result.probe_counts}{repeats}"))
     if result.status == "compiled" and result.build.kernels:
         rows = [
             (

@@ -223,6 +223,18 @@ class Code(StrEnum):
         "The emulator or compute-sanitizer saw a race. One that seems to do no harm is only a warning.",
         "Order the two accesses as the message says, or give each block its own memory.",
     )
+    WRONG_PROBE = (
+        "wrong_probe",
+        Kind.FAILURE,
+        "It is wrong on a call that the problem doesn't declare. Under `strict` that is only a warning.",
+        "Handle such calls, refuse them with an exception, or rule them out in the problem's `limits`.",
+    )
+    NONDETERMINISTIC = (
+        "nondeterministic",
+        Kind.FAILURE,
+        "Equal calls gave different bits, and the problem says `deterministic: true`.",
+        "Add up in a fixed order, without atomics.",
+    )
     UNSET_SHARED_MEMORY = (
         "unset_shared_memory",
         Kind.FAILURE,

@@ -57,8 +57,10 @@ def update_policy_hashes(results: Sequence[Result]) -> None:
 def old_spellings(job: Job) -> Iterator[tuple[str, str]]:
     """Yield each way in which a batch's key may have spelled the job's policy and options."""
     for old_hash in old_policy_hashes(job.policy):
-        # The hash alone stood for `autotune`.
-        policy = dataclasses.replace(job.policy, hash=old_hash, file_hash=None, autotune=Policy.autotune)
+        # The hash alone stood for `autotune`, and there were no probes.
+        policy = dataclasses.replace(
+            job.policy, hash=old_hash, file_hash=None, autotune=Policy.autotune, probes=Policy.probes
+        )
         yield _spell(policy), _spell(job.options)
 
 

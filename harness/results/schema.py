@@ -5,7 +5,7 @@ import json
 import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, StrictBool, StrictInt
 
@@ -33,6 +33,7 @@ Status = Literal[
     "harness_error",
 ]
 Verdict = Literal["faster", "tie", "slower"]
+ProbeOutcome = Literal["right", "refused", "wrong", "skipped"]
 SOLUTION_FAILURES = ("compile_error", "runtime_error", "crash", "timeout", "incorrect", "invalid")
 # The statuses that say something about the solution.
 JUDGED = ("pass", *SOLUTION_FAILURES)
@@ -282,6 +283,19 @@ class Identity:
     file_hash: str | None = None
 
 
+@dataclass(frozen=True)
+class Probe:
+    """A call that the problem didn't declare, and what the solution did with it."""
+
+    kind: str
+    call: str
+    outcome: ProbeOutcome
+    reason: str | None = None
+    # Only a wrong probe has these: the code of its fault, and its calls as --repro needs them.
+    code: str | None = None
+    steps: list[dict[str, Any]] | None = None
+
+
 @dataclass
 class Result:
     schema: StrictInt = SCHEMA
@@ -309,6 +323,9 @@ class Result:
     sources: dict[str, str] | None = None
     # By rule, the tensors that didn't agree at once and that it admitted.
     admitted_by: dict[str, list[str]] = field(default_factory=dict)
+    probes: list[Probe] = field(default_factory=list)
+    # Whether equal calls gave the same bits.
+    deterministic: StrictBool | None = None
     # Only a batch sets these.
     id: Any = None
     reward: Number | None = None
@@ -319,6 +336,14 @@ class Result:
         """The kind of device that it was judged on, in words."""
         kind = str((self.device or {}).get("type", ""))
         return _PLACES.get(kind, kind)
+
+    @property
+    def probe_counts(self) -> str:
+        """The probes' outcomes in words, such as `18 right, 2 refused`."""
+        outcomes = [each.outcome for each in self.probes]
+        return ", ".join(
+            f"{outcomes.count(each)} {each}" for each in get_args(ProbeOutcome) if each in outcomes
+        )
 
     def add(self, code: str, severity: Severity, message: str) -> None:
         """Add a finding, unless the result has it already."""

@@ -25,6 +25,11 @@ def reply_to(result: Result, wants_time: bool = False) -> Reply:
         "own_kernel_ran": result.custom_kernels and result.custom_kernels.ran,
         "reward": reward(result),
     }
+    if result.probes:
+        reply["probes"] = [
+            {"kind": each.kind, "call": each.call, "outcome": each.outcome} for each in result.probes
+        ]
+        reply["deterministic"] = result.deterministic
     if timing:
         reply |= {"speedup": timing.speedup, "interval": list(timing.interval), "verdict": timing.verdict}
         reply |= {"solution_ms": timing.solution.median_ms, "reference_ms": timing.reference.median_ms}
@@ -56,6 +61,8 @@ def _lines(result: Result, wants_time: bool) -> Iterator[str]:
     if result.timing:
         yield _speed(result.timing)
         yield from [f"On the GPU alone: {_speed(result.timing.device)}"] if result.timing.device else ()
+    if result.probes:
+        yield f"On calls that the problem doesn't declare: {result.probe_counts}."
     for finding in result.findings:
         if finding.severity != "note" or result.status == "not_run":
             yield f"{finding.severity} {finding.code}: {finding.message}"

@@ -32,6 +32,8 @@ class Workload:
     case: str
     constants: Mapping[str, Any]
     phase: Phase = "forward"
+    # Further constants that are changed for `get_inputs` and `get_init_inputs`, and not for the models' code.
+    sizes: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

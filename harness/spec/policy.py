@@ -95,6 +95,10 @@ class Policy:
     call_timeout: Annotated[CallTimeout, SECTION] | None = None
     score: Score | None = None
     autotune: Literal["all", "winner"] = "all"
+    # What a wrong probe does. With `none`, no probe runs.
+    probes: Literal["none", "warn", "fail"] = "warn"
+    # Whether a pass on a GPU is followed by a search for the bad reads and races that a GPU hides.
+    check_accesses: StrictBool = False
     # Only harness.results.migrations reads this.
     file_hash: str | None = field(default=None, compare=False, repr=False)
 

@@ -20,6 +20,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 from harness.errors import UsageError, unknown_name
 from harness.spec.companions import find_companions, import_paths
 from harness.spec.imports import project_imports
+from harness.spec.limits import CallLimits
 from harness.spec.sources import SECTION, digest, read_text, read_yaml
 
 MAIN_CASE = "main"
@@ -101,6 +102,9 @@ class Problem:
     companions: Mapping[Path, str] = field(default_factory=dict)
     import_paths: tuple[Path, ...] = ()
     rules: SetRules | None = None
+    limits: CallLimits = field(default_factory=CallLimits)
+    # Whether equal calls must give the same bits.
+    deterministic: bool = False
 
     @property
     def files(self) -> dict[Path, str]:
@@ -215,6 +219,8 @@ class ProblemSettings:
     variations: Annotated[VariationSettings, SECTION] = field(default_factory=VariationSettings)
     inputs: Annotated[dict[int, Annotated[InputSettings, SECTION]], SECTION] = field(default_factory=dict)
     outputs: Annotated[dict[str, Annotated[OutputSettings, SECTION]], SECTION] = field(default_factory=dict)
+    limits: Annotated[CallLimits, SECTION] = field(default_factory=CallLimits)
+    deterministic: StrictBool = False
 
 
 def problem_from_text(source: str, path: Path) -> Problem:
@@ -255,7 +261,14 @@ def load_own_problem(path: Path) -> Problem:
         fixed_inputs=settings.variations.fixed_inputs,
         inputs=settings.inputs,
         outputs=settings.outputs,
+        limits=settings.limits,
+        deterministic=settings.deterministic,
     )
+    for name in sorted(each.partition("[")[0] for each in settings.limits.size_names if not each.isdecimal()):
+        if name not in problem.constant_names:
+            raise UsageError(
+                f"{settings_path}: {unknown_name('size in limits', name, problem.constant_names)}"
+            )
     for case in problem.cases:
         try:
             problem.constants(case, {})

@@ -93,6 +93,8 @@ class Target(ABC):
     has_times: ClassVar[bool] = True
     # Whether it sees bad accesses and races by itself, with no sanitizer.
     watches_accesses: ClassVar[bool] = False
+    # A call on inputs of this many elements takes no time to speak of.
+    quick_elements: ClassVar[int] = 1 << 18
     # Whether its work can be timed apart from the host's.
     has_own_clock: ClassVar[bool] = False
     # Whether cuDNN may compute fp32 convolutions in TF32 here.
@@ -177,8 +179,8 @@ class Target(ABC):
     def begin_call(self, max_steps: int) -> None:  # noqa: B027
         """Get ready for a call of the model. Where instructions are counted, it may take this many."""
 
-    def sample_blocks(self) -> None:
-        """From now on, run only a few blocks of each launch, and give large tensors no values."""
+    def sampling_blocks(self) -> contextlib.AbstractContextManager[object]:
+        """Run only a few blocks of each launch, and give large tensors no values. It must watch accesses."""
         raise NotImplementedError
 
     # Memory.

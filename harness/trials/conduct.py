@@ -52,11 +52,12 @@ def require_no_overruns(overruns: list[str]) -> None:
 
 def require_inputs_kept(pair: ModelPair, trial: Trial) -> None:
     changed = pair.solution.changed_inputs(trial.inputs)
-    if not (suspects := changed.keys() - set(pair.reference.written_inputs)):
+    if not (suspects := changed.keys() - {*pair.reference.written_inputs, *pair.problem.limits.overwrites}):
         return
     # What the reference writes in an untimed call is in `written_inputs` already.
     by_reference = pair.reference.client.changed_inputs(trial.inputs) if trial.call.timed else {}
     for number in sorted(suspects - by_reference.keys()):
         place = location.describe(Difference(changed[number], trial.inputs.tensors[number]), 0)
         message = f"The solution changed input {number}, which the reference leaves alone. {place}"
+        message += f" If it may, declare `overwrites: [{number}]` in the problem's limits."
         raise EvaluationError("incorrect", Code.INPUT_MUTATED, message)

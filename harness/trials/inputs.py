@@ -79,8 +79,9 @@ class InputSource:
         self._draws_on_device = not target.runs_on_host
         with self._running_problem("being imported"):
             seed_everything(seed, target)
-            names = vars(import_problem(problem, workload.constants))
+            names = vars(import_problem(problem, {**workload.constants, **workload.sizes}))
             self._get_inputs = names["get_inputs"]
+        self._get_init_inputs = names.get("get_init_inputs", list)
         self._get_work = names.get("get_work", dict)
         self._check_outputs: OutputCheck | None = names.get("check_outputs")
         self.check_outputs = self._check if self._check_outputs else None
@@ -92,6 +93,12 @@ class InputSource:
             mock.patch.dict(os.environ),
         ):
             return self._check_outputs(*arguments)
+
+    def init_inputs_text(self) -> str:
+        """Return a text that changes when the constructor's arguments do."""
+        with self._running_problem("making its constructor's arguments"):
+            seed_everything(0, self._target)
+            return repr(self._get_init_inputs())
 
     def stated_work(self) -> dict[str, int]:
         """Return what the problem's own `get_work` says of `bytes_moved` and `flops`."""

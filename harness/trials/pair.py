@@ -1,6 +1,5 @@
 """A reference and a solution side by side, which a check calls on the same inputs."""
 
-import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +16,7 @@ from harness.targets.base import Trace
 from harness.trials.constructor import Constructor
 from harness.trials.reference import Reference
 from harness.trials.trial import Instance, Trial, WeightPaths
-from harness.worker.call import Call, Traps
+from harness.worker.call import Call
 from harness.worker.protocol import RollBack
 from harness.worker.tensors import Inputs
 
@@ -94,12 +93,10 @@ class ModelPair:
         self._bring_into_step(instance)
         inputs = inputs or self.draw(instance)
         call = self.new_call(instance, **options)
-        reference_call = dataclasses.replace(call, traps=Traps()).reporting(
-            state=state[0], gradients=gradients[0]
-        )
+        reference_call = call.for_reference().reporting(state=state[0], gradients=gradients[0])
         expected = self.reference.run(reference_call, inputs)
         solution_call = call.reporting(state=state[1], gradients=gradients[1])
-        actual = self._run_solution(instance, solution_call, inputs, expected)
+        actual = self.run_solution(instance, solution_call, inputs, expected)
         return Trial(instance, inputs, reference_call, expected, actual, lambda: self.draw(instance))
 
     def try_inputs(
@@ -122,7 +119,7 @@ class ModelPair:
                 return None
         else:
             if nonfinite_share(expected.tensors.values()) <= 2 * instance.nonfinite_share:
-                actual = self._run_solution(instance, call, inputs, expected)
+                actual = self.run_solution(instance, call, inputs, expected)
                 return Trial(instance, inputs, call, expected, actual, redraw, kind)
         self.reference.client.worker.ask(RollBack(instance.name))
         return None
@@ -131,7 +128,7 @@ class ModelPair:
         if instance.is_out_of_step and instance.is_stateful:
             self.models.construct(instance)
 
-    def _run_solution(
+    def run_solution(
         self, instance: Instance, call: Call, inputs: Inputs, expected: CallResult
     ) -> CallResult:
         if limit := self.policy.call_timeout:

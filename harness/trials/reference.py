@@ -68,7 +68,7 @@ class Reference:
         return self.weight_draws.construct(self.client, name, workload, changes, kept_bytes=kept)
 
     def _construction(self, workload: Workload, changes: protocol.WeightChanges) -> str:
-        return repr((workload.constants, changes, self.weight_draws.are_on_device(workload)))
+        return repr((workload.constants, workload.sizes, changes, self.weight_draws.are_on_device(workload)))
 
     def refresh(self, name: str, workload: Workload) -> None:
         """Make a model as new. The main one may be large, so it is left alone if no call has changed it."""
@@ -82,7 +82,9 @@ class Reference:
         seed = self._seeds.next("inputs")
         if not self._seeds.are_repeated:
             return source.draw(seed)
-        return self.session.shared.inputs(repr((workload.constants, seed)), lambda: source.draw(seed))
+        return self.session.shared.inputs(
+            repr((workload.constants, workload.sizes, seed)), lambda: source.draw(seed)
+        )
 
     def input_source(self, workload: Workload) -> InputSource:
         return InputSource(self.problem, workload, self.policy, self.target, self._seeds.fixed("load"))
@@ -140,6 +142,12 @@ class Reference:
         self.written_inputs = tuple(sorted({*written, *self.written_inputs}))
         self.client.worker.ask(protocol.RollBack(call.instance))
         return self.run(call, inputs)
+
+    def run_all(self, calls: Sequence[tuple[Call, Inputs]]) -> None:
+        """Make calls in one request, for what they leave behind."""
+        for call, _ in calls:
+            self._unchanged.pop(call.instance, None)
+        self.client.run_all(calls)
 
     def run_copy(self, call: Call, inputs: Inputs, options: CopyOptions | None = None) -> CallResult | None:
         """Call a throwaway copy, such as one in float64. Return None if it can't run or doesn't fit.

@@ -25,5 +25,5 @@ class WeightDraws:
         self, client: ModelClient, name: str, workload: Workload, *arguments: Any, **options: Any
     ) -> Pending[list[Weight]]:
         """The further arguments go to `ModelClient.construct`."""
-        options["large_on_device"] = self.are_on_device(workload)
+        options |= {"large_on_device": self.are_on_device(workload), "sizes": workload.sizes}
         return client.construct(name, workload.constants, self._seed, *arguments, **options)

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-from harness.worker.call import Tuning
+from harness.worker.call import Traps, Tuning
 
 _AUTOTUNER = "triton.runtime.autotuner"
 # An autotuner passes over a configuration that raises one of these.
 _REFUSALS = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
+_QUICK_BLOCK = 1 << 15
 
 
 class ForcedConfig:
@@ -63,3 +64,11 @@ class ForcedConfig:
         settings = {**config.kwargs, "num_warps": config.num_warps, "num_stages": config.num_stages}
         self._used[tuner.base_fn.__name__] = ", ".join(f"{name}={value}" for name, value in settings.items())
         return config
+
+
+@contextlib.contextmanager
+def triton_traps(traps: Traps) -> Iterator[ForcedConfig]:
+    limits = sys.modules.get("triton._utils") if traps.limits_blocks else None
+    smaller = mock.patch.object(limits, "TRITON_MAX_TENSOR_NUMEL", _QUICK_BLOCK, create=True)
+    with smaller if limits else contextlib.nullcontext(), (forced := ForcedConfig(traps.config)).active():
+        yield forced

@@ -73,6 +73,36 @@ class Traps:
     stalled_streams: bool = False
     # The number of the configuration that Triton's autotuners must use.
     config: int | None = None
+    # Whether Triton must decline a block so large that compiling it would take a minute.
+    limits_blocks: bool = False
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Has the worker repeat the inputs, and report only the end of each output."""
+
+    # By an input's number, the dimension to repeat it along.
+    dims: Mapping[int, int]
+    repeats: int
+    # By path, how much of an output to report.
+    shapes: Mapping[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """How a probe's call is unusual, beyond its inputs."""
+
+    # One of `arrangements.CHANGES`, for the gradient that the backward pass is given.
+    gradient_layout: str | None = None
+    stream: Literal["side", "graph"] | None = None
+    tiling: Tiling | None = None
+    # Whether to run only a few blocks of each launch, and report no output.
+    is_sampled: bool = False
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether the call's allocations can be watched, and a backward pass can follow."""
+        return not (self.stream or self.tiling or self.is_sampled)
 
 
 @dataclass(frozen=True)
@@ -103,6 +133,7 @@ class Call:
     max_steps: int = 0
     timed: Timed | None = None
     traps: Traps = Traps()
+    arrangement: Arrangement = Arrangement()
     reported: Reported = field(default_factory=Reported)
 
     @property
@@ -112,6 +143,10 @@ class Call:
     def reporting(self, **changes: Any) -> "Call":
         """`changes` set any field of `Reported`."""
         return replace(self, reported=replace(self.reported, **changes))
+
+    def for_reference(self) -> "Call":
+        """Return the call without what only puts a solution to the test."""
+        return replace(self, traps=Traps(), arrangement=Arrangement(self.arrangement.gradient_layout))
 
     def poisoned(self, byte: int | None) -> "Call":
         return replace(self, traps=replace(self.traps, poison=byte))

@@ -2,10 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import pickle
 import random
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy
@@ -13,9 +15,9 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from harness.targets.cuda_as_cpu import HostUse
-from harness.worker import protocol
-from harness.worker.autotuning import ForcedConfig
-from harness.worker.call import CallReport, Outputs, PlacedCall, Work
+from harness.worker import arrangements, protocol
+from harness.worker.autotuning import triton_traps
+from harness.worker.call import CallReport, Outputs, PlacedCall, Tuning, Work
 from harness.worker.context import Context
 from harness.worker.footprint import WorkRecorder
 from harness.worker.invocation import Invocation, altered_copy
@@ -37,21 +39,48 @@ class Caller:
 
     def run(self, request: protocol.Run) -> list[CallReport]:
         self._context.snapshots.clear()
-        return [self._run(each, request.watches_state) for each in request.calls]
+        # The calls share their guard zones, so that one which outgrows an earlier one's workspace is seen.
+        poisoned = functools.cache(lambda byte: PoisonedMemory(byte, self._target))
+        reports = [
+            self._sample(each)
+            if each.call.arrangement.is_sampled
+            else self._run(each, request.watches_state, poisoned)
+            for each in request.calls
+        ]
+        bytes_used = {each.call.traps.poison for each in request.calls} - {None}
+        overruns = [each for byte in bytes_used for each in poisoned(byte).overruns()]
+        return [*reports[:-1], dataclasses.replace(reports[-1], overruns=overruns)]
 
-    def _run(self, placed: PlacedCall, watches_state: bool) -> CallReport:
+    def _sample(self, placed: PlacedCall) -> CallReport:
+        with self._target.sampling_blocks(), triton_traps(placed.call.traps):
+            invocation = self._models.invocation(placed)
+            with invocation.settings():
+                invocation.forward()
+        return CallReport(Outputs([], 0, copied=True), launch_error=self._context.stopwatch.launch_error())
+
+    def _forward(self, invocation: Invocation) -> Callable[[], Any]:
+        forward, inputs = invocation.forward, invocation.inputs
+        match invocation.call.arrangement.stream:
+            case "side":
+                return lambda: arrangements.on_side_stream(forward, inputs, self._context.stopwatch.keep_busy)
+            case "graph":
+                return lambda: arrangements.replayed(forward, inputs)
+        return forward
+
+    def _run(
+        self, placed: PlacedCall, watches_state: bool, poisoned: Callable[[int], PoisonedMemory]
+    ) -> CallReport:
         call, traps, stopwatch = placed.call, placed.call.traps, self._context.stopwatch
         if call.rehearsals:
             self._rehearse(placed)
         invocation = self._models.invocation(placed)
-        poison = None if traps.poison is None else PoisonedMemory(traps.poison, self._target)
+        poison = None if traps.poison is None else poisoned(traps.poison)
         before = state_of(invocation.model) if watches_state else None
-        forced = ForcedConfig(traps.config)
         # Neither may add to a call's time.
-        watching = self._context.allocations.unpoisoned() if call.timed else forced.active()
-        with invocation.settings(), watching, poison or contextlib.nullcontext():
+        watching = self._context.allocations.unpoisoned() if call.timed else triton_traps(traps)
+        with invocation.settings(), watching as forced, poison or contextlib.nullcontext():
             seed_everything(call.seed, self._target)
-            timed, forward_ms = invocation.forward, 0.0
+            timed, forward_ms = self._forward(invocation), 0.0
             if call.timed and call.backward:
                 output, forward_ms = stopwatch.run(invocation.forward)
                 timed = invocation.backward_pass(output)
@@ -72,11 +101,10 @@ class Caller:
             leftover_ms,
             launch_error or stopwatch.launch_error(),
             stopwatch.pins_cache(),
-            poison.overruns() if poison else [],
-            forward_ms,
+            forward_ms=forward_ms,
             left_unchanged=before is not None and before == state_of(invocation.model),
             reserved_bytes=0 if call.timed else self._target.reserved_bytes(),
-            tuning=forced.tuning,
+            tuning=forced.tuning if forced else Tuning(),
         )
 
     def _rehearse(self, placed: PlacedCall) -> None:
@@ -155,6 +183,10 @@ class Caller:
                 stopwatch.run(invocation.forward)
                 calls += 1
         stopwatch.drain()
+
+    def settle(self, request: protocol.Settle) -> str | None:
+        self._context.stopwatch.drain()
+        return self._context.stopwatch.launch_error()
 
     def inspect_outputs(self, request: protocol.InspectOutputs) -> protocol.OutputStatus:
         for thread in threading.enumerate()[1:2]:

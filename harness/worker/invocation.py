@@ -9,7 +9,8 @@ import torch
 from torch import nn
 from torch.utils import _pytree as pytree
 
-from harness.worker.call import Call, CopyOptions, TensorAt, input_path
+from harness.worker import arrangements
+from harness.worker.call import Arrangement, Call, CopyOptions, TensorAt, input_path
 from harness.worker.construction import named_tensors
 from harness.worker.snapshot import leaves
 from harness.worker.tensors import Inputs, with_layout_of
@@ -18,7 +19,7 @@ from harness.worker.tensors import Inputs, with_layout_of
 class Invocation:
     def __init__(self, model: nn.Module, call: Call, inputs: Inputs) -> None:
         self.model, self.call = model, call
-        self.originals = tensors = inputs.tensors
+        self.originals = tensors = _tiled(inputs.tensors, call.arrangement)
         self._sources: dict[str, torch.Tensor] = {}
         self._found: dict[str, torch.Tensor | None] | None = None
         if call.backward:
@@ -64,6 +65,9 @@ class Invocation:
             named.update(
                 {label: held[name] for label, name in self.call.reported.state.items() if name in held}
             )
+        if tiling := self.call.arrangement.tiling:
+            tensors = named.keys() & tiling.shapes
+            named |= {path: arrangements.last_tile(named[path], tiling.shapes[path]) for path in tensors}
         return named
 
     def backward_pass(self, output: Any) -> Callable[[], Any]:
@@ -97,6 +101,8 @@ class Invocation:
                 weight = torch.randn(
                     output.shape, generator=generator, device=output.device, dtype=torch.float32
                 )
+                if layout := self.call.arrangement.gradient_layout:
+                    output.register_hook(arrangements.CHANGES[layout])
                 # Rounded to what every float type holds, so that each precision gets the same weights.
                 pairs.append((output, weight.bfloat16().to(output.dtype)))
         return pairs
@@ -124,6 +130,18 @@ class Invocation:
             label: torch.zeros_like(source) if (gradient := self._found.get(label)) is None else gradient
             for label, source in self._all_sources().items()
         }
+
+
+def _tiled(tensors: list[torch.Tensor], arrangement: Arrangement) -> list[torch.Tensor]:
+    if not (tiling := arrangement.tiling):
+        return tensors
+    tiled = {
+        number: tensors[number].new_empty(arrangements.tiled_shape(tensors[number], dim, tiling.repeats))
+        if arrangement.is_sampled
+        else arrangements.tiled(tensors[number], dim, tiling.repeats)
+        for number, dim in tiling.dims.items()
+    }
+    return [tiled.get(number, each) for number, each in enumerate(tensors)]
 
 
 def _with_arithmetic(tensor: torch.Tensor) -> torch.Tensor:

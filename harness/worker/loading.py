@@ -53,7 +53,15 @@ class ModelLoader:
             and "ModelNew" not in global_names(self.solution.source)[0]
         )
 
-    def load(self, constants: Mapping[str, Any]) -> LoadedModel:
+    def load(self, constants: Mapping[str, Any], sizes: Mapping[str, Any] | None = None) -> LoadedModel:
+        """`sizes` change further constants for the model's arguments, and not for its code."""
+        if self.problem and sizes:
+            model_class = self.load(constants).model_class
+            seed_everything(self._seed, self._target)
+            inputs_module = import_problem(self.problem, {**constants, **sizes})
+            if self.solution:
+                self._activate(self.solution)
+            return LoadedModel(model_class, inputs_module)
         key = repr(constants)
         if key not in self._loaded:
             seed_everything(self._seed, self._target)

@@ -67,7 +67,7 @@ class Models:
         return weights
 
     def _construct(self, request: protocol.Construct) -> Constructed:
-        loaded = self._loader.load(request.constants)
+        loaded = self._loader.load(request.constants, request.sizes)
 
         def under(mode: contextlib.AbstractContextManager[Any]) -> Constructed:
             seed_everything(request.seed, self._target)

@@ -146,6 +146,8 @@ class Construct(Request[list[Weight]]):
     kept_bytes: int = 0
     # Whether to draw large weights on the device. They get other values there than on the host.
     large_on_device: bool = False
+    # As in a `Workload`.
+    sizes: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -225,6 +227,11 @@ class InspectOutputs(Request[OutputStatus]):
     """Give any thread up to `seconds` to finish, then look at the last request's outputs and drop them."""
 
     seconds: float
+
+
+@dataclass(frozen=True)
+class Settle(Request[str | None]):
+    """Wait for the device, and reply with the error of a launch that nothing has checked."""
 
 
 @dataclass(frozen=True)
@@ -365,6 +372,13 @@ class TrackDependence(ModelCall[Dependence]):
     call: PlacedCall
     # Whether to add 1 to new tensors of constant floats, so that writing zeros over zeros shows.
     shifts_constants: bool = False
+
+
+@dataclass(frozen=True)
+class CheckOperators(ModelCall[dict[str, str | None]]):
+    """Reply with what `opcheck` finds wrong with each registered operator that the call uses, by name."""
+
+    call: PlacedCall
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ class KeptModels:
         return bool(self._kept) and all(state_of(model) == was for (model, _), was in self._kept.values())
 
     def get(self, request: Construct, construct: Callable[[], Constructed]) -> Constructed:
-        key = repr((request.constants, request.seed, request.changes, request.large_on_device))
+        key = repr((request.constants, request.sizes, request.seed, request.changes, request.large_on_device))
         if key in self._kept:
             (model, weights), was = self._kept[key]
             if state_of(model) == was:

@@ -3,6 +3,7 @@
 from harness.results.schema import LaunchSize
 from harness.targets.base import Trace
 from harness.worker import protocol
+from harness.worker.arrangements import operator_faults
 from harness.worker.autotuning import ForcedConfig
 from harness.worker.call import Call, PlacedCall
 from harness.worker.construction import named_tensors
@@ -23,10 +24,10 @@ class Tracer:
 
     def sample_blocks(self, request: protocol.SampleBlocks) -> dict[str, tuple[int, ...]]:
         loaded = self._models.loaded(request.constants)
-        self._target.sample_blocks()
-        invocation = loaded.invocation(Call("", request.training), self._target, self._context.precision)
-        with invocation.settings(), ForcedConfig(request.config).active():
-            shapes = shapes_of(invocation.forward())
+        with self._target.sampling_blocks():
+            invocation = loaded.invocation(Call("", request.training), self._target, self._context.precision)
+            with invocation.settings(), ForcedConfig(request.config).active():
+                shapes = shapes_of(invocation.forward())
         if error := self._context.stopwatch.launch_error():
             raise RuntimeError(error)
         return shapes
@@ -57,3 +58,8 @@ class Tracer:
             output = invocation.forward()
         self._context.stopwatch.drain()
         return tracker.dependence(invocation.observe(output))
+
+    def check_operators(self, request: protocol.CheckOperators) -> dict[str, str | None]:
+        invocation = self._invocation(request.call)
+        with invocation.settings(), ForcedConfig(request.call.call.traps.config).active():
+            return operator_faults(invocation.forward)

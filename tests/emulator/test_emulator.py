@@ -14,8 +14,9 @@ from harness.emulator.operands import literal_bits
 from harness.emulator.ptx import Module
 from harness.emulator.translate import translate
 from harness.pipeline.judge import Judge
-from harness.pipeline.shrinking import Shrinker, literal_sizes, named_sizes
+from harness.pipeline.shrinking import Shrinker, named_sizes
 from harness.results.schema import EvaluationError, Result
+from harness.spec.constants import literal_sizes
 from harness.spec.formats import load_problem, load_solution
 from harness.spec.job import Job, Options, no_progress
 from harness.spec.problem import problem_from_text

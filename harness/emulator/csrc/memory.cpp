@@ -39,7 +39,8 @@ inline __attribute__((always_inline)) Place locate(u64 address, u32 size, u32 al
     Region*& region = last_regions[(how >> 8) % kCachedSites];
     if (address - region->start >= region->size) region = find_region(address);
     place = {reinterpret_cast<char*>(address ^ KH_DEVICE_BIT), region, address - region->start};
-    limit = region->size;
+    // An atomic on a half or a byte may be compiled to a loop that swaps the whole word around it.
+    limit = how & KH_LISTENS && size == 4 ? (region->size + 3) & ~3ul : region->size;
   } else {
     const u32 offset = u32(address) - KH_FIRST_BYTE;
     address = u32(address);

@@ -25,7 +25,7 @@ constexpr u16 kNobody = 0xffff;
 constexpr u32 kNoRace = KH_FAULT_KINDS, kLargestFlag = 8;
 
 Cell* allocate(u64 size, u32 shift) {
-  auto* cells = static_cast<Cell*>(calloc((size >> shift) + 1, sizeof(Cell)));
+  auto* cells = static_cast<Cell*>(calloc((size >> shift) + 4, sizeof(Cell)));
   if (!cells) kh_stop(KH_UNSUPPORTED, 0);
   return cells;
 }

@@ -1,0 +1,244 @@
+"""Makes a probe's calls, and gets both workers back on their feet after any outcome."""
+
+import contextlib
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import torch
+
+from harness.clients.model import CallResult, ModelClient
+from harness.clients.observations import Observations
+from harness.clients.worker import WorkerError
+from harness.correctness.answers import Mismatch
+from harness.correctness.metrics import Difference, is_all_finite, rms
+from harness.correctness.tolerance import FLOORS
+from harness.probes.attempt import Outcome, ProbeCall, SkippedError
+from harness.probes.sizes import Shape, Sizes
+from harness.results.codes import Code
+from harness.results.schema import SOLUTION_FAILURES, EvaluationError, Result
+from harness.trials.agreement import standard_of
+from harness.trials.examine import MismatchError, examine, rejection
+from harness.trials.oracle import ReferenceOracle
+from harness.trials.pair import ModelPair
+from harness.trials.trial import NO_CHANGES, Instance, Trial
+from harness.worker import arrangements
+from harness.worker.call import Call, Traps
+from harness.worker.poison import POISON_BYTES
+from harness.worker.protocol import LARGE_WEIGHT_ELEMENTS, Settle, WeightChanges
+from harness.worker.tensors import Inputs
+
+_NAME = "probe"
+# Probes look for wrong logic, and a tiny output says little about rounding. These multiply its floor.
+_MIN_TOLERANCE, _FLOORS = 2e-3, 3
+# A size of 1 can make an output all zeros. Errors are judged no finer than at this share of its usual size.
+_MIN_SCALE = 0.1
+# A call may compile for a new shape, as the slowest so far did. It gets this many times that, or the seconds.
+_TIME_FACTOR, _MIN_SECONDS = 5, 20
+_REASON_CHARS = 300
+_HUGE_BLOCK = "exceeds triton maximum tensor numel"
+# The files that a worker's stack shows while it compiles a kernel.
+_COMPILING = re.compile(r"triton/compiler/|/_inductor/|emulator/(kernels|translate|ptx)\.py")
+
+
+class Prober:
+    def __init__(
+        self, pair: ModelPair, main: Instance, sizes: Sizes, start_solution: Callable[[], ModelClient]
+    ) -> None:
+        """`start_solution` returns a new worker that is importing the solution."""
+        self.sizes, self.main, self._start_solution = sizes, main, start_solution
+        self._first_pair, self._first_observations = pair, pair.solution.worker.observations
+        self._poison = POISON_BYTES[0] if pair.solution.can_be_watched else None
+        self._config = 0 if pair.solution.config_count else None
+        self._seconds = max(_MIN_SECONDS, _TIME_FACTOR * pair.solution.longest_ms / 1e3)
+        self._pair = self._paired_with(pair.solution)
+        self._instance: Instance | None = main
+        self._built_for: Shape = sizes.start
+        self._is_settled = False
+        # Whether the models' answers are known not to depend on their earlier calls.
+        self.is_stateless = False
+
+    def close(self) -> None:
+        self._first_pair.solution.worker.observations = self._first_observations
+
+    def _paired_with(self, solution: ModelClient) -> ModelPair:
+        """What the rules note of a probe stays out of the result."""
+        first = self._first_pair
+        pair = ModelPair(first.runtime, first.job, Result(), first.reference, solution, first.progress)
+        pair.tf32, pair.models.unseeded_weights = first.tf32, first.models.unseeded_weights
+        pair.memory.solution = solution
+        solution.worker.timeout, solution.worker.call_timeout = first.policy.timeout, self._seconds
+        return pair
+
+    @property
+    def pair(self) -> ModelPair:
+        return self._pair
+
+    @property
+    def phases(self) -> list[bool]:
+        """For each pass that is checked, whether it is the backward one."""
+        return [False, True] if self._pair.job.checks_gradients else [False]
+
+    def attempt(self, call: ProbeCall) -> Outcome:
+        return self.outcome_of(lambda: self.require(call, self.instance(call.shape)))
+
+    def outcome_of(self, probe: Callable[[], object]) -> Outcome:
+        """Run a probe, which raises unless the solution is right."""
+        self._recover()
+        worker = self._pair.solution.worker
+        worker.observations = Observations(worker.builds)
+        try:
+            probe()
+            return Outcome("right")
+        except SkippedError as error:
+            outcome = Outcome("skipped", str(error))
+        except torch.OutOfMemoryError:
+            outcome = Outcome("skipped", "It doesn't fit in memory.")
+        except EvaluationError as error:
+            outcome = self._outcome_of_error(error)
+        self._is_settled, self._instance = False, None
+        return outcome
+
+    def _outcome_of_error(self, error: EvaluationError) -> Outcome:
+        code, worker, text = error.finding.code, self._pair.solution.worker, str(error)[:_REASON_CHARS]
+        if code in (Code.OUT_OF_MEMORY, Code.RESOURCE_LIMIT):
+            return Outcome("skipped", "It doesn't fit in memory.")
+        if error.status not in SOLUTION_FAILURES:
+            return Outcome("skipped", text)
+        if _HUGE_BLOCK in str(error) or (code == Code.TIMEOUT and _COMPILING.search(worker.abort())):
+            return Outcome("skipped", "Compiling the kernel for it would take too long.")
+        if launch := worker.observations.hazards.get(Code.LAUNCH_FAILED):
+            error = EvaluationError("runtime_error", launch.code, launch.message).at(launch.file, launch.line)
+        elif (
+            isinstance(error, WorkerError) and code == Code.EXCEPTION and arrangements.is_refusal(str(error))
+        ):
+            try:
+                if not (unchecked := worker.ask(Settle())):
+                    return Outcome("refused", text)
+                error = EvaluationError("runtime_error", Code.LAUNCH_FAILED, f"A launch failed: {unchecked}.")
+            except WorkerError as later:
+                error = later
+        return Outcome("wrong", str(error), error)
+
+    def _recover(self) -> None:
+        """Replace a worker that has ended or hangs."""
+        if self._is_settled:
+            return
+        self._is_settled = True
+        if not self._pair.reference.client.worker.recovers():
+            self._pair.reference.restart()
+            self._instance = None
+        if not self._pair.solution.worker.recovers():
+            self._pair.solution.close()
+            self._pair, self._instance = self._paired_with(self._start_solution()), None
+        if self._pair.memory.is_tight():
+            self._pair.memory.release()
+
+    def instance(self, shape: Shape, is_kept: bool = False) -> Instance:
+        """Return new models for a shape. The last ones are used again if they are large, or `is_kept`."""
+        pair, last = self._pair, self._instance
+        workload = replace(self.main.workload, sizes=self.sizes.constants(shape))
+        instance = Instance(_NAME, workload, pair.reference.input_source(workload))
+        is_alike = all(
+            shape[each.name] == self._built_for[each.name]
+            for each in self.sizes.items
+            if each.is_constructors
+        )
+        if last and is_alike and (is_kept or (self.is_stateless and _is_large(last))):
+            return replace(last, workload=workload, inputs=instance.inputs, own_errors={})
+        pair.models.construct(instance)
+        if self.main.changes != NO_CHANGES:
+            way, matching = self.main.changes[1], instance.matching
+            loads = replace(way, loads=matching.loads) if way.loads else way
+            instance.changes = WeightChanges(), loads
+            pair.models.construct(instance)
+        if instance.matching.unmatched != self.main.matching.unmatched:
+            raise SkippedError("At these sizes, the two models' weights can't be matched.")
+        self._instance, self._built_for = instance, shape
+        return instance
+
+    def draw(self, call: ProbeCall, instance: Instance) -> Inputs:
+        inputs = self._pair.draw(instance)
+        try:
+            tensors = arrangements.resized(inputs.tensors, self.sizes.lengths(call.shape))
+            changes = {
+                number: arrangements.changed(tensors, number, name) for number, name in call.changes.items()
+            }
+        except (NotImplementedError, IndexError) as error:
+            raise SkippedError(f"torch can't make such inputs: {error}"[:_REASON_CHARS]) from None
+        return replace(inputs, tensors=[changes.get(number, each) for number, each in enumerate(tensors)])
+
+    def new_call(self, call: ProbeCall, instance: Instance, backward: bool = False) -> Call:
+        """Return the solution's call. It uses one configuration of an autotuner, since tuning is slow."""
+        traps = Traps(
+            self._poison if call.arrangement.is_ordinary else None,
+            config=self._config,
+            limits_blocks=call.limits_blocks,
+        )
+        made = self._pair.new_call(instance, backward=backward, traps=traps, arrangement=call.arrangement)
+        return made.reporting(gradients=instance.gradient_paths()[1] if backward else {})
+
+    def expected(self, call: Call, instance: Instance, inputs: Inputs) -> tuple[Call, CallResult]:
+        """Make the reference's counterpart of the solution's call."""
+        own = call.for_reference()
+        own = own.reporting(gradients=instance.gradient_paths()[0] if call.backward else {})
+        result = self._pair.reference.run(own, inputs)
+        if not (self.main.nonfinite_share or all(map(is_all_finite, result.tensors.values()))):
+            raise SkippedError("The reference's answer isn't finite.")
+        return own, result
+
+    def require(self, call: ProbeCall, instance: Instance) -> None:
+        """Raise unless the solution is right in each pass."""
+        for backward in self.phases[bool(call.arrangement.gradient_layout) :]:
+            if backward and not call.arrangement.is_ordinary:
+                return
+            with _optional(backward and not call.arrangement.gradient_layout):
+                failure = self._failure(call, instance, backward)
+                # A few tiny values can be unlucky, so wrong ones must come up in two draws of three.
+                if failure and any(self._failure(call, instance, backward) for _ in range(2)):
+                    raise failure
+
+    def _failure(self, call: ProbeCall, instance: Instance, backward: bool) -> MismatchError | None:
+        pair, inputs, given = self._pair, self.draw(call, instance), self.new_call(call, instance, backward)
+        own, expected = self.expected(given, instance, inputs)
+        actual = pair.run_solution(instance, given, inputs, expected)
+        trial = Trial(instance, inputs, own, expected, actual, lambda: self.draw(call, instance), "probe")
+        mismatch = self.mismatch(trial)
+        return rejection(mismatch, context="With gradients:" * backward) if mismatch else None
+
+    def mismatch(self, trial: Trial, least: float = 0) -> Mismatch | None:
+        pair, expected = self._pair, trial.expected.tensors
+        usual = standard_of(pair, trial)
+        floors = [usual.tolerance_for(path, each.dtype).rms for path, each in expected.items()]
+        # cuDNN chooses its precision by shape and layout.
+        floors += [FLOORS["tf32"]] * pair.reference.work.uses_cudnn
+        trial.min_tolerance = max(least, _MIN_TOLERANCE, _FLOORS * max(floors, default=0))
+        of_inputs = max((rms(each) for each in trial.inputs.tensors if each.is_floating_point()), default=0)
+        trial.min_scales = {
+            path: _MIN_SCALE * min(each, of_inputs) for path, each in self.main.scales.items()
+        }
+        mismatch = examine(pair, trial)
+        exact = mismatch and ReferenceOracle(pair, trial).in_float64()
+        if mismatch and exact and (wanted := expected.get(mismatch.path)) is not None:
+            error = Difference(wanted, exact[mismatch.path], trial.min_scales.get(mismatch.path, 0))
+            if wanted.is_floating_point() and error.measure().relative > trial.min_tolerance:
+                raise SkippedError("The reference is itself inexact here.")
+        return mismatch
+
+
+def _is_large(instance: Instance) -> bool:
+    return sum(math.prod(each.shape) for each in instance.matching.reference) > LARGE_WEIGHT_ELEMENTS
+
+
+@contextlib.contextmanager
+def _optional(is_optional: bool) -> Iterator[None]:
+    """A call whose forward pass was right stays so, if the reference has no gradient for it."""
+    try:
+        yield
+    except (SkippedError, WorkerError) as error:
+        is_references = isinstance(error, SkippedError) or (
+            error.status == "problem_error" and not error.is_fatal
+        )
+        if not (is_optional and is_references):
+            raise
