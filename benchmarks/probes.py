@@ -101,7 +101,10 @@ def main() -> None:
         )
     if arguments.confirm:
         with ThreadPoolExecutor(os.cpu_count()) as threads:
-            print(*threads.map(lambda example: confirm(*example, arguments.out), examples.values()), sep="\n")
+            print(
+                *threads.map(lambda each: confirm(each[0], each[1], arguments.out), examples.values()),
+                sep="\n",
+            )
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ def repro_script(job: Job, result: Result) -> str:
     }
     lines = [f"{REPRO_HEADING}: {cause.message}"]
     if (probe.code if probe else cause.code) in _NEEDS_SANITIZER:
-        lines.append("A GPU may hide it. If so, run the script with --here under compute-sanitizer.")
+        lines.append("A GPU may hide it. If so, run the script under compute-sanitizer.")
     words = textwrap.wrap(" ".join(printable(" ".join(lines)).split()), 108)
     heading = "".join(f"# {line}\n" for line in words)
     # The first line can't be the user's text, where Python would look for the file's encoding.

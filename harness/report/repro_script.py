@@ -3,7 +3,7 @@
 import ast
 import itertools
 import math
-import subprocess
+import multiprocessing
 import sys
 import types
 from collections.abc import Iterator
@@ -12,10 +12,10 @@ from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness.worker.arrangements import (
     CHANGES,
+    DispatchMode,
     changed,
     is_refusal,
     last_tile,
@@ -39,11 +39,11 @@ _VARIED = {
 }
 
 
-class GuardedMemory(TorchDispatchMode):
+class GuardedMemory(DispatchMode):
     """Fills each new tensor with NaN, and puts guard bytes around it."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._zones: list[torch.Tensor] = []
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -214,10 +214,12 @@ def show(case: dict[str, Any]) -> None:
 
 def main(case: dict[str, Any]) -> None:
     """Run in another process, so that a crash or a hang also ends in the exit status 1."""
-    if sys.argv[1:] == ["--here"]:
-        return show(case)
-    try:
-        status = subprocess.run([sys.executable, sys.argv[0], "--here"], timeout=case["timeout"]).returncode
-    except subprocess.TimeoutExpired:
+    child = multiprocessing.get_context("fork").Process(target=show, args=[case])
+    child.start()
+    child.join(case["timeout"])
+    if child.exitcode is None:
+        child.kill()
         sys.exit(f"The solution was still running after {case['timeout']:g} s.")
-    sys.exit(status if status in (0, 2) else 1)
+    if child.exitcode < 0:
+        sys.exit(f"The solution crashed with signal {-child.exitcode}.")
+    sys.exit(child.exitcode)

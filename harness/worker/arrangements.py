@@ -171,15 +171,20 @@ def replayed(call: Callable[[], Any], inputs: Sequence[torch.Tensor]) -> Any:
         return _copied(output)
 
 
-class _OperatorCalls(TorchDispatchMode):
+class DispatchMode(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.first: dict[Any, Any] = {}
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         """Skipping it would import it, which takes seconds."""
         return False
+
+
+class _OperatorCalls(DispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.first: dict[Any, Any] = {}
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function.namespace not in _TORCHS_OWN and function not in self.first:
