@@ -56,8 +56,8 @@ def _attempts(prober: Prober) -> Iterator[Attempt]:
             "sequence": shapes.sequence,
             "empty": shapes.empty,
             "many": shapes.many,
-            "huge": lambda: huge(prober, usual),
             "alignment": tensors.alignment,
             "stream": lambda: execution.streams(prober, usual),
+            "huge": lambda: huge(prober, usual),
         }
     )

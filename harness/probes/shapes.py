@@ -1,5 +1,6 @@
 """Probes of other sizes: awkward ones, none, very many, and one after another."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -18,9 +19,10 @@ _PRIMES = (3, 7, 13, 11, 5, 17, 19, 23)
 # A solution that refuses an odd size may take an even one that is still too awkward for it.
 _FACTORS = (1, 2, 4, 8, 16, 32, 64, 128)
 _MAX_THREADS = 1024
+_WORK_PER_ELEMENT = 64
 # A grid's second and third dimensions end at 65,535.
 _MAX_GRID, _MANY = 65_535, 65_539
-_MAX_DRAWN = 1 << 23
+_QUICKLY_DRAWN, _MAX_DRAWN = 1 << 19, 1 << 23
 # The reference is first called at a sixteenth of that, and may then take this long and return this much.
 _TRIAL_SHARE, _MAX_TRIAL_MS, _MAX_TRIAL_BYTES = 16, 30, 16 << 20
 
@@ -35,11 +37,18 @@ class ShapeProbes:
         self.small = dict(self._sizes.start)
         # For each size that is right when small, the factor that it needed.
         self._steps: dict[str, int] = {}
+        # The sizes that are right at 1.
+        self._may_be_one: list[str] = []
         # A shape with the inner sizes as declared, which takes the solution's usual path. It is right there.
         self.usual = dict(self._sizes.start)
 
     def _fits(self, shape: Shape, factor: int = 1) -> bool:
         return self._sizes.elements(shape) <= max(factor * self._budget, self._sizes.elements(self.small))
+
+    def _is_quick(self, shape: Shape) -> bool:
+        """A matrix product or a convolution does about as much work as the product of its sizes."""
+        work = max(_WORK_PER_ELEMENT * self._budget, math.prod(self.small.values()))
+        return self._fits(shape) and math.prod(shape.values()) <= work
 
     def _try(self, size: Size, value: int) -> Attempt:
         call = ProbeCall({**self.small, size.name: value})
@@ -53,6 +62,7 @@ class ShapeProbes:
                 yield (attempt := self._try(size, value))
                 if attempt.outcome.is_wrong:
                     break
+                self._may_be_one += [size.name] * (value == 1 and attempt.outcome.is_right)
         yield from self._find_usual()
 
     def _make_small(self, size: Size, prime: int) -> Iterator[Attempt]:
@@ -86,7 +96,7 @@ class ShapeProbes:
         shape = dict(self.small)
         for size in (each for each in reversed(self._sizes.items) if each.name in self._steps):
             value = size.declared if size.axes else self._sizes.start[size.name]
-            while value > shape[size.name] and not self._fits({**shape, size.name: value}):
+            while value > shape[size.name] and not self._is_quick({**shape, size.name: value}):
                 value //= 2
             if value % self._steps[size.name] == 0:
                 shape[size.name] = max(value, shape[size.name])
@@ -117,6 +127,8 @@ class ShapeProbes:
 
     def _many(self, size: Size, value: int) -> tuple[ProbeCall, Outcome]:
         prober, shape = self._prober, {**self.small, size.name: value}
+        for name in (each for each in reversed(self._may_be_one) if each != size.name):
+            shape[name] = 1 if self._sizes.elements(shape) > _QUICKLY_DRAWN else shape[name]
         if self._sizes.elements(shape) <= _MAX_DRAWN:
             call = ProbeCall(shape, {}, Arrangement(is_sampled=prober.pair.target.watches_accesses), True)
             return call, prober.outcome_of(lambda: self._require_many(call, size))
