@@ -153,15 +153,16 @@ def test_the_shipped_policies_keep_their_hashes():
     assert contains(
         hashes,
         {
-            "flashinfer": "01cf9bbd",
-            "gpucodeforces": "1b887a26",
-            "gpumode": "162fbcd8",
-            "kernelbench": "a0b26045",
-            "kernelbench-com": "1e14c975",
-            "quick": "5edf2ca8",
-            "solexecbench": "7f0a0a23",
+            "flashinfer": "72cfdcac",
+            "gpucodeforces": "3d828dcc",
+            "gpumode": "c4248541",
+            "kernelbench": "91623dab",
+            "kernelbench-com": "afcc8601",
+            "quick": "8b4bcff4",
+            "release": "e2be0e6b",
+            "solexecbench": "717379c3",
             "strict": "44136fa3",
-            "train": "46cc30a1",
+            "train": "15dea7f7",
         },
     )
 
