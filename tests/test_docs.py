@@ -94,7 +94,9 @@ def test_the_tutorial(tmp_path):
     assert [done.returncode for done, _ in steps] == [0, 0, 1]
     for done, shown in steps:
         # The lines that hold no time, seed or processor's name.
-        lasting = re.findall(r"(?m)^ \w+ +leaky · \S+|^  (?:error|probes:) .*|^Handle .*|^1 \w+ on the CPU\.$", shown)
+        lasting = re.findall(
+            r"(?m)^ \w+ +leaky · \S+|^  (?:error|probes:) .*|^Handle .*|^1 \w+ on the CPU\.$", shown
+        )
         assert lasting
         assert all(line in done.stdout for line in lasting), done.stdout
 

@@ -1,6 +1,7 @@
 """What the problem and the solution that stand for two functions run, in the judge and in the workers."""
 
 import importlib.util
+import itertools
 import pickle
 import sys
 from pathlib import Path
@@ -19,12 +20,21 @@ def _unpickle(path: Path) -> Any:
 
 class FunctionModel(torch.nn.Module):
     pickled: Path
+    # The numbers of the tensors whose examples ask for no gradient, where others do.
+    detached: tuple[int, ...]
 
     def __init__(self) -> None:
         super().__init__()
         self.function = _unpickle(self.pickled)
 
     def forward(self, *arguments: Any) -> Any:
+        if self.detached and torch.is_grad_enabled():
+            numbers = itertools.count()
+            arguments = pytree.tree_map_only(
+                torch.Tensor,
+                lambda each: each.detach() if next(numbers) in self.detached else each,
+                arguments,
+            )
         return self.function(*arguments)
 
 

@@ -35,7 +35,7 @@ from pathlib import Path
 from harness.functions.models import FunctionModel, draw_inputs
 # {checksum}
 class {name}(FunctionModel):
-    pickled = Path(__file__).with_suffix(".pickle")
+    pickled, detached = Path(__file__).with_suffix(".pickle"), {detached}
 """
 _INPUTS = """\
 redraw = True
@@ -98,13 +98,18 @@ def packed(
     on_host = pytree.tree_map_only(
         torch.Tensor, lambda each: with_layout_of(each, each.detach().cpu()), examples
     )
+    wanted = [each.requires_grad for each in _tensors(examples)]
+    detached = tuple(number for number, is_wanted in enumerate(wanted) if any(wanted) and not is_wanted)
     roots = tuple(dict.fromkeys(map(Path, filter(is_users_path, map(os.path.abspath, sys.path)))))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
         given = _Pickled(inputs if callable(inputs) else on_host, folder / "inputs", roots)
         first = _Pickled(reference, folder / "reference", roots)
         second = _Pickled(solution, folder / "solution", roots)
-        source = _MODEL.format(name="Model", checksum=digest(first.checksum, given.checksum)) + _INPUTS
+        source = (
+            _MODEL.format(name="Model", checksum=digest(first.checksum, given.checksum), detached=detached)
+            + _INPUTS
+        )
         companions = first.files | given.files
         problem = Problem(
             first.name,
@@ -112,11 +117,11 @@ def packed(
             source,
             digest(source, *sorted(companions.values())),
             cases={MAIN_CASE: {}, **({} if callable(inputs) else {"example": {"redraw": False}})},
-            backward=any(each.requires_grad for each in _tensors(examples)),
+            backward=any(wanted),
             companions=companions,
             import_paths=(folder, *roots, *first.library_folders),
         )
-        source = _MODEL.format(name="ModelNew", checksum=second.checksum)
+        source = _MODEL.format(name="ModelNew", checksum=second.checksum, detached=detached)
         paths = (folder, *roots, *second.library_folders)
         yield FunctionPair(
             problem,

@@ -110,7 +110,9 @@ class Judge:
             _adopt_unseen(result, emulated)
             if emulated.status == "pass":
                 result.report(Code.SANITIZED, "The emulator found no bad access and no race.")
-            elif not has_failed:
+                return
+            result.report(Code.NOT_EMULATED, f"The emulator gave no pass. {emulated.findings[0].message}")
+            if not has_failed:
                 policy = dataclasses.replace(policy, probes="none", checks=("cases",), trials=1)
                 options = dataclasses.replace(options, sanitize=True)
                 watched = self.evaluate(dataclasses.replace(job, policy=policy, options=options), progress)

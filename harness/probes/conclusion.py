@@ -24,7 +24,11 @@ _REMEDIES = {
         "check that {size} <= 65535",
         "at_most: {{{name}: 65535}}",
     ),
-    "huge": ("Compute offsets in 64 bits", "check that numel() < 2**31", "skip: [huge]"),
+    "huge": (
+        "Use 64-bit offsets and the grid's first dimension",
+        "check that numel() < 2**31",
+        "skip: [huge]",
+    ),
     "layout": ("Use the strides or call .contiguous()", "check is_contiguous()", "contiguous: true"),
     "alignment": (
         "Use wide loads only on aligned addresses",

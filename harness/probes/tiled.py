@@ -31,7 +31,10 @@ def huge(prober: Prober, shape: Shape) -> Iterator[Attempt]:
         if can_tile(size) and size.most * prober.sizes.elements(shape) > _HUGE * shape[size.name]:
             probe = TiledProbe(prober, shape, size)
             outcome = prober.outcome_of(probe.require)
-            yield Attempt("huge", (probe.call,), outcome, "a tensor has over 2^31 elements", size.name)
+            condition = "a tensor has over 2^31 elements"
+            if outcome.is_wrong and probe.is_on_trial:
+                condition = f"{prober.sizes.spelled(size.name)} is very large"
+            yield Attempt("huge", (probe.call,), outcome, condition, size.name)
 
 
 def can_tile(size: Size) -> bool:
@@ -43,6 +46,8 @@ class TiledProbe:
         """By default, the largest tensor gets over 2³¹ elements."""
         self._prober, self._dims, self._repeats = prober, dict(size.axes), repeats
         self.call = ProbeCall(shape)
+        # Whether the last call was the shorter one that is timed first.
+        self.is_on_trial = False
 
     def require(self) -> None:
         prober, pair = self._prober, self._prober.pair
@@ -73,9 +78,10 @@ class TiledProbe:
         if is_sampled:
             run(replace(tiled(repeats), is_sampled=True))
             return
-        shorter = tiled(repeats // _TRIAL_SHARE + 1)
+        shorter, self.is_on_trial = tiled(repeats // _TRIAL_SHARE + 1), True
         if not any(run(shorter).report.ms * _TRIAL_SHARE < _MAX_MS for _ in range(3)):
             raise SkippedError("The solution would take too long.")
+        self.is_on_trial = False
         trial = Trial(instance, inputs, own, expected, run(tiled(repeats)), lambda: inputs, "probe")
         mismatch = prober.mismatch(trial, _TOLERANCE) if is_periodic else None
         pair.solution.worker.ask(ReleaseMemory())

@@ -1,6 +1,7 @@
 """Verdicts on CUDA kernels without a GPU."""
 
 import contextlib
+import dataclasses
 import json
 import shutil
 
@@ -292,7 +293,8 @@ def test_the_emulator_stands_in_for_the_sanitizer(runtime, write, tmp_path):
         problem, solution = load_problem(write("p.py", DOUBLING)), load_solution(write("s.py", source))
         result = Result(seed=1)
         with contextlib.closing(Judge(runtime)) as judge:
-            judge._sanitize_by_emulation(Job(problem, solution, BRIEF, Options("cuda")), result, no_progress)
+            policy = dataclasses.replace(BRIEF, check_accesses=True)
+            judge._check_accesses(Job(problem, solution, policy, Options("cuda")), result, no_progress)
         return codes(result)
 
     assert sanitized((0, 0)) == ["sanitized"]

@@ -145,3 +145,10 @@ def test_a_redrawn_example_keeps_its_structure():
     assert torch.equal(triangle, triangle.triu()) and torch.equal(symmetric, symmetric.T)
     assert (ordered.diff() >= 0).all() and redrawn(indices) is indices
     assert not torch.equal(redrawn(x), x) and redrawn(x.T).stride() == x.T.stride()
+
+
+def test_only_the_gradients_that_the_examples_ask_for_are_checked():
+    examples = [torch.randn(8, 8, requires_grad=True), torch.randn(8, 8)]
+    assert_matches(lambda x, target: x * target, lambda x, target: x * target.detach(), examples)
+    with pytest.raises(AssertionError, match="gradient of input 0"):
+        assert_matches(lambda x, target: x * target, lambda x, target: x.detach() * target, examples)
