@@ -183,13 +183,16 @@ torch::Tensor attend(torch::Tensor q, torch::Tensor k, torch::Tensor v) {
   }
   const int64_t dim = q.size(3);
   TORCH_CHECK(q.size(2) == 1 && (dim == 64 || dim == 128), "q must be one token, with heads of 64 or 128");
-  TORCH_CHECK(k.sizes() == v.sizes() && k.numel() > 0 && k.size(0) == q.size(0) && k.size(3) == dim &&
+  TORCH_CHECK(k.sizes() == v.sizes() && k.size(1) > 0 && k.size(0) == q.size(0) && k.size(3) == dim &&
                   q.size(1) % k.size(1) == 0,
               "k and v must have one shape, with q's batch and a whole share of its heads");
   const c10::cuda::CUDAGuard guard(q.device());
   auto out = torch::empty_like(q);
+  if (out.numel() == 0) return out;
+  TORCH_CHECK(k.size(2) > 0, "the cache must not be empty");
   const int group = as_int(q.size(1) / k.size(1));
   const dim3 grid(as_int(k.size(0) * k.size(1)), divide_up(group, kQueries));
+  TORCH_CHECK(grid.y <= 65535, "too many query heads share a cached head");
   const auto kernel = dim == 64 ? attend_heads<64> : attend_heads<128>;
   kernel<<<grid, kWarps * kWarp, 0, current_stream()>>>(
       q.data_ptr<BFloat16>(), k.data_ptr<BFloat16>(), v.data_ptr<BFloat16>(), group, as_int(k.size(2)),
