@@ -25,6 +25,7 @@ def rotate_tokens(
     positions,
     cos_table,
     sin_table,
+    length: tl.constexpr,
     q_heads: tl.constexpr,
     k_heads: tl.constexpr,
     half: tl.constexpr,
@@ -33,7 +34,9 @@ def rotate_tokens(
     across: tl.constexpr,
 ):
     token, columns = tl.program_id(0).to(tl.int64), tl.arange(0, across)
-    angles = tl.load(positions + token) * half + columns
+    position = tl.load(positions + token)
+    # As in torch's indexing.
+    angles = tl.where(position < 0, position + length, position) * half + columns
     cos, sin = tl.load(cos_table + angles, columns < half), tl.load(sin_table + angles, columns < half)
     rotate_heads(q, new_q, token, cos, sin, q_heads, half, q_down)
     rotate_heads(k, new_k, token, cos, sin, k_heads, half, k_down)
@@ -49,9 +52,12 @@ class ModelNew(nn.Module):
     def forward(
         self, q: torch.Tensor, k: torch.Tensor, positions: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
+        length, half = self.cos.shape
+        assert positions.shape == q.shape[:1] == k.shape[:1], "each token needs a position"
+        assert q.shape[2:] == k.shape[2:] == (2 * half,), "q and k must be [tokens, heads, head_dim]"
         q, k = q.contiguous(), k.contiguous()
         new_q, new_k = torch.empty_like(q), torch.empty_like(k)
-        sizes = q.shape[1], k.shape[1], self.cos.shape[1]
+        sizes = q.shape[1], k.shape[1], half
         tensors = q, k, new_q, new_k, positions.contiguous(), self.cos, self.sin
-        rotate_tokens[(len(q),)](*tensors, *sizes, *map(triton.next_power_of_2, sizes))
+        rotate_tokens[(len(q),)](*tensors, length, *sizes, *map(triton.next_power_of_2, sizes))
         return new_q, new_k
