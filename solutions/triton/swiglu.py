@@ -21,6 +21,7 @@ def gate_rows(x, out, width, block: tl.constexpr):
 
 class ModelNew(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        assert x.shape[-1] % 2 == 0, "the rows of x must have two equal halves"
         width = x.shape[-1] // 2
         out = x.new_empty(*x.shape[:-1], width)
         blocks = out.numel() // width * triton.cdiv(width, BLOCK)
