@@ -30,10 +30,9 @@ def each_entry(*authors):
 @each_entry("cpu")
 @pytest.mark.slow
 def test_the_cpp_entry_passes_every_further_case(runtime, problem, solution):
-    for case in problem.cases.keys() - {"main"}:
-        result = judge(
-            runtime, Job(problem, solution, Policy(timing=BRIEF.timing), Options(case=case, seed=0))
-        )
+    for position, case in enumerate(sorted(problem.cases.keys() - {"main"})):
+        policy = Policy(timing=BRIEF.timing, probes="none" if position else "fail")
+        result = judge(runtime, Job(problem, solution, policy, Options(case=case, seed=0)))
         assert (result.status, result.custom_kernels and result.custom_kernels.ran) == ("pass", True), (
             result.findings
         )
@@ -52,7 +51,7 @@ def test_the_cuda_solution_builds_the_slim_way(runtime, problem, solution):
 @pytest.mark.gpu
 @each_entry("kernel-harness", "triton")
 def test_the_gpu_entry_passes(runtime, problem, solution):
-    result = judge(runtime, Job(problem, solution, Policy(), Options(seed=0)))
+    result = judge(runtime, Job(problem, solution, Policy(probes="fail"), Options(seed=0)))
     assert result.status == "pass", result.findings
     assert result.custom_kernels.ran
     assert [finding for finding in result.findings if finding.severity != "note"] == []

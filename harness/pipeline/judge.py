@@ -111,7 +111,9 @@ class Judge:
             if emulated.status == "pass":
                 result.report(Code.SANITIZED, "The emulator found no bad access and no race.")
                 return
-            result.report(Code.NOT_EMULATED, f"The emulator gave no pass. {emulated.findings[0].message}")
+            result.add(
+                Code.NOT_EMULATED, "note", f"The emulator gave no pass. {emulated.findings[0].message}"
+            )
             if not has_failed:
                 policy = dataclasses.replace(policy, probes="none", checks=("cases",), trials=1)
                 options = dataclasses.replace(options, sanitize=True)

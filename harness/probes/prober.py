@@ -13,6 +13,7 @@ from harness.clients.observations import Observations
 from harness.clients.worker import WorkerError
 from harness.correctness.answers import Mismatch
 from harness.correctness.metrics import Difference, is_all_finite, rms
+from harness.correctness.randomness import is_repeated
 from harness.correctness.tolerance import FLOORS
 from harness.probes.attempt import Outcome, ProbeCall, SkippedError
 from harness.probes.sizes import Shape, Sizes
@@ -36,6 +37,7 @@ _MIN_TOLERANCE, _FLOORS = 2e-3, 3
 _MIN_SCALE = 0.1
 # A call may compile for a new shape, as the slowest so far did. It gets this many times that, or the seconds.
 _TIME_FACTOR, _MIN_SECONDS = 5, 20
+_MASK = -3e4
 _REASON_CHARS = 300
 _HUGE_BLOCK = "exceeds triton maximum tensor numel"
 # The files that a worker's stack shows while it compiles a kernel.
@@ -56,6 +58,8 @@ class Prober:
         self._instance: Instance | None = main
         self._built_for: Shape = sizes.start
         self._is_settled = False
+        # A launch of only a few blocks may leave a counter of arrivals half way.
+        self._has_sampled = False
         # Whether the models' answers are known not to depend on their earlier calls.
         self.is_stateless = False
 
@@ -100,6 +104,16 @@ class Prober:
         self._is_settled, self._instance = False, None
         return outcome
 
+    def outcome_of_large(self, probe: Callable[[], object]) -> Outcome:
+        """Run a probe that the emulator only samples. A fault counts only in a worker that is as new."""
+        if not self._pair.target.watches_accesses:
+            return self.outcome_of(probe)
+        had_sampled, self._has_sampled = self._has_sampled, False
+        outcome, self._has_sampled = self.outcome_of(probe), True
+        if outcome.is_wrong and had_sampled:
+            outcome, self._has_sampled = self.outcome_of(probe), True
+        return outcome
+
     def _outcome_of_error(self, error: EvaluationError) -> Outcome:
         code, worker, text = error.finding.code, self._pair.solution.worker, str(error)[:_REASON_CHARS]
         if code in (Code.OUT_OF_MEMORY, Code.RESOURCE_LIMIT):
@@ -123,13 +137,13 @@ class Prober:
 
     def _recover(self) -> None:
         """Replace a worker that has ended or hangs."""
-        if self._is_settled:
+        if self._is_settled and not self._has_sampled:
             return
-        self._is_settled = True
+        is_spoilt, self._is_settled, self._has_sampled = self._has_sampled, True, False
         if not self._pair.reference.client.worker.recovers():
             self._pair.reference.restart()
             self._instance = None
-        if not self._pair.solution.worker.recovers():
+        if is_spoilt or not self._pair.solution.worker.recovers():
             self._pair.solution.close()
             self._pair, self._instance = self._paired_with(self._start_solution()), None
         if self._pair.memory.is_tight():
@@ -205,6 +219,8 @@ class Prober:
         actual = pair.run_solution(instance, given, inputs, expected)
         trial = Trial(instance, inputs, own, expected, actual, lambda: self.draw(call, instance), "probe")
         mismatch = self.mismatch(trial)
+        if mismatch and "masked" in call.changes.values():
+            _require_mask(pair, trial)
         return rejection(mismatch, context="With gradients:" * backward) if mismatch else None
 
     def mismatch(self, trial: Trial, least: float = 0) -> Mismatch | None:
@@ -225,6 +241,17 @@ class Prober:
             if wanted.is_floating_point() and error.measure().relative > trial.min_tolerance:
                 raise SkippedError("The reference is itself inexact here.")
         return mismatch
+
+
+def _require_mask(pair: ModelPair, trial: Trial) -> None:
+    """A product with -inf is NaN, and the reference may drop that only by chance."""
+    finite = [
+        each.clamp(min=_MASK) if each.is_floating_point() and each.itemsize > 1 else each
+        for each in trial.inputs.tensors
+    ]
+    answer = pair.reference.run_copy(trial.call, replace(trial.inputs, tensors=finite))
+    if not (answer and is_repeated(answer.tensors, trial.expected.tensors)):
+        raise SkippedError("The reference doesn't treat -inf as it does a very negative number.")
 
 
 def _is_large(instance: Instance) -> bool:

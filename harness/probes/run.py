@@ -55,9 +55,9 @@ def _attempts(prober: Prober) -> Iterator[Attempt]:
             "operator": lambda: execution.operators(prober, usual),
             "sequence": shapes.sequence,
             "empty": shapes.empty,
-            "many": shapes.many,
             "alignment": tensors.alignment,
             "stream": lambda: execution.streams(prober, usual),
+            "many": shapes.many,
             "huge": lambda: huge(prober, usual),
         }
     )

@@ -95,11 +95,11 @@ class ShapeProbes:
     def _find_usual(self) -> Iterator[Attempt]:
         shape = dict(self.small)
         for size in (each for each in reversed(self._sizes.items) if each.name in self._steps):
-            value = size.declared if size.axes else self._sizes.start[size.name]
+            value = usual = size.declared if size.axes else self._sizes.start[size.name]
             while value > shape[size.name] and not self._is_quick({**shape, size.name: value}):
                 value //= 2
-            if value % self._steps[size.name] == 0:
-                shape[size.name] = max(value, shape[size.name])
+            if value == usual or (value > shape[size.name] and value % self._steps[size.name] == 0):
+                shape[size.name] = value
         if shape != self._sizes.start:
             outcome = self._prober.attempt(call := ProbeCall(shape))
             self.usual = shape if outcome.is_right else self.usual
@@ -131,11 +131,11 @@ class ShapeProbes:
             shape[name] = 1 if self._sizes.elements(shape) > _QUICKLY_DRAWN else shape[name]
         if self._sizes.elements(shape) <= _MAX_DRAWN:
             call = ProbeCall(shape, {}, Arrangement(is_sampled=prober.pair.target.watches_accesses), True)
-            return call, prober.outcome_of(lambda: self._require_many(call, size))
+            return call, prober.outcome_of_large(lambda: self._require_many(call, size))
         # Only a batch can be counted on to repeat, and to cost no more than in proportion.
         if size is self._sizes.items[0] and can_tile(size):
             tiled = TiledProbe(prober, self.small, size, value // self.small[size.name] + 1)
-            outcome = prober.outcome_of(tiled.require)
+            outcome = prober.outcome_of_large(tiled.require)
             return tiled.call, outcome
         return ProbeCall(shape), Outcome("skipped", "The other sizes can't be made small enough for it.")
 

@@ -71,4 +71,10 @@ def triton_traps(traps: Traps) -> Iterator[ForcedConfig]:
     limits = sys.modules.get("triton._utils") if traps.limits_blocks else None
     smaller = mock.patch.object(limits, "TRITON_MAX_TENSOR_NUMEL", _QUICK_BLOCK, create=True)
     with smaller if limits else contextlib.nullcontext(), (forced := ForcedConfig(traps.config)).active():
-        yield forced
+        try:
+            yield forced
+        except Exception as error:
+            # Triton wraps the cause once for each nested function, and the judge must see it.
+            while limits and isinstance(error.__cause__, Exception):
+                error = error.__cause__
+            raise error

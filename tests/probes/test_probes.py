@@ -218,6 +218,17 @@ def test_values_that_the_reference_takes(released, answer, dtype, forward, words
     )
 
 
+def test_minus_infinity_counts_only_where_it_acts_as_a_mask(released):
+    result = released("return x * 2", PROBLEM.format("(x * 2).nan_to_num(0, 0, 0)", ""))
+    assert (result.status, "values" in kinds(result, "skipped")) == ("pass", True), result.findings
+
+
+def test_layouts_are_tried_at_the_declared_inner_size(released):
+    problem = DOUBLED.replace("16, 64", "16, 4")
+    result = released(f"if x.shape[1] != 4: return x + x\n{AS_CONTIGUOUS}", problem)
+    assert "layout" in kinds(result, "wrong")
+
+
 def test_the_incoming_gradient_has_layouts_too(released):
     top = """
     class Twice(torch.autograd.Function):
