@@ -60,6 +60,10 @@ class Emulator:
         for name in (f"_ZN2at4cuda24getCurrentCUDABlasHandleE{parameters}" for parameters in "vb"):
             if hasattr(aten, name):
                 detour.redirect(aten[name], cublas.torch_handle, ctypes.c_void_p)
+        # Where a driver is installed, torch has loaded it, and won't take the emulator's library for it.
+        if driver := detour.loaded_path("libcuda"):
+            name = "cuDevicePrimaryCtxGetState"
+            detour.jump(ctypes.CDLL(driver)[name], self.device.library[name])
         torch.cuda.init()
         # It looks for some of the driver's functions, and does without them.
         self.device.forget()
