@@ -20,6 +20,8 @@ class Mismatch:
     message: str
     # The error, as a share of the tensor's size.
     relative: float = math.inf
+    # The advice that the message ends with.
+    remedy: str = ""
 
 
 def missing(path: str) -> Mismatch:

@@ -129,7 +129,7 @@ class Comparison:
                 f"Rounding to {precision} errs this much, and so can a small missing term. If you meant that"
                 f" rounding, pass --precision {precision}."
             )
-            return Mismatch(Code.IMPRECISE, path, f"{size} {place} {remedy}", error.relative)
+            return Mismatch(Code.IMPRECISE, path, f"{size} {place} {remedy}", error.relative, remedy)
         return Mismatch(Code.VALUE_MISMATCH, path, f"{size} {place}", error.relative)
 
 

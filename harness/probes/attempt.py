@@ -45,6 +45,8 @@ class Attempt:
     condition: str = ""
     # The size that it varies.
     size: str | None = None
+    # The limit that rules out what was found to matter about that size.
+    limit: str | None = None
 
 
 class SkippedError(Exception):

@@ -3,17 +3,16 @@
 import dataclasses
 from typing import Any
 
-from harness.errors import listed
 from harness.probes.attempt import Attempt, ProbeCall
 from harness.probes.run import Probed
-from harness.probes.sizes import Sizes
+from harness.probes.sizes import Sizes, yaml_name
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError, Probe, Result
 from harness.spec.job import Job
 
 # For each kind: the fix, the check that would refuse such a call, and the limit that rules it out.
 _REMEDIES = {
-    "size": ("Handle any size", "check {size} with TORCH_CHECK or assert", "{size_limit}"),
+    "size": ("Handle any size", "check {size} with TORCH_CHECK or assert", "fixed: [{name}]"),
     "empty": (
         "Return before the launch when there is nothing to do",
         "check that {size} > 0",
@@ -121,25 +120,15 @@ def _failure(attempt: Attempt, sizes: Sizes) -> EvaluationError:
     error = attempt.outcome.error
     assert error
     name = attempt.size or next(iter(sizes.start), "")
-    _, is_multiple, step = attempt.condition.partition("isn't a multiple of ")
-    _, is_over, most = attempt.condition.partition(" is over ")
-    size_limit = (
-        f"multiple_of: {{{name}: {step}}}"
-        if is_multiple
-        else f"at_most: {{{name}: {most}}}"
-        if is_over
-        else f"fixed: [{name}]"
-    )
     fix, check, limit = (
         each.format(
             size=sizes.spelled(name) if name else "",
-            name=name,
-            size_limit=size_limit,
-            every_size=listed(sizes.start),
+            name=yaml_name(name),
+            every_size=", ".join(map(yaml_name, sizes.start)),
         )
         for each in _REMEDIES.get(error.finding.code, _REMEDIES[attempt.kind])
     )
-    remedy = f"{fix}, or {check}, or declare `{limit}` in the problem's limits."
+    remedy = f"{fix}, or {check}, or declare `{attempt.limit or limit}` in the problem's limits."
     message = f"Wrong {'when' if attempt.condition else 'with'} {_words(attempt, sizes)}. {error}\n{remedy}"
     status = "incorrect" if error.status == "invalid" else error.status
     return EvaluationError(status, Code.WRONG_PROBE, message).at(error.finding.file, error.finding.line)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from harness.probes.attempt import Attempt, ProbeCall
 from harness.probes.prober import Prober
+from harness.probes.sizes import yaml_name
 
 
 class Explainer:
@@ -14,8 +15,12 @@ class Explainer:
         attempt, sizes = self._attempt, self._prober.sizes
         size = next((each for each in sizes.items if each.name == attempt.size), None)
         if attempt.kind == "size" and size:
-            rule = self._rule(size.name, attempt.calls[0].shape[size.name], sizes.start[size.name], size.step)
-            self._attempt = replace(self._attempt, condition=f"{sizes.spelled(size.name)} {rule}")
+            rule, limit = self._rule(
+                size.name, attempt.calls[0].shape[size.name], sizes.start[size.name], size.step
+            )
+            self._attempt = replace(
+                self._attempt, condition=f"{sizes.spelled(size.name)} {rule}", limit=limit
+            )
         if attempt.kind in ("size", "empty", "many", "layout", "alignment", "values", "stream"):
             self._shrink()
         return self._attempt
@@ -29,10 +34,13 @@ class Explainer:
             self._attempt = replace(self._attempt, calls=(call,), outcome=outcome)
         return outcome.is_wrong
 
-    def _rule(self, name: str, value: int, right: int, step: int) -> str:
-        """The solution is wrong at `value`, and was right at `right` with the other sizes as declared."""
+    def _rule(self, name: str, value: int, right: int, step: int) -> tuple[str, str | None]:
+        """The solution is wrong at `value`, and was right at `right` with the other sizes as declared.
+
+        Return the rule in words, and a limit that rules such sizes out.
+        """
         if value == 1:
-            return "is 1"
+            return "is 1", None
         power = 1 << value.bit_length()
         if value > right and self._fails(name, power):
             low, high = right, value
@@ -41,7 +49,8 @@ class Explainer:
                 name, middle, is_kept=True
             ):
                 high = middle
-            return f"is over {max(low, middle)}"
+            most = max(low, middle)
+            return f"is over {most}", f"at_most: {{{yaml_name(name)}: {most}}}"
         factors = [
             step << shift for shift in range(1, 12) if right % (step << shift) == 0 or step << shift < right
         ]
@@ -50,8 +59,11 @@ class Explainer:
             middle = (low + high) // 2
             low, high = (middle + 1, high) if self._fails(name, 3 * factors[middle]) else (low, middle)
         if low < len(factors) and value % factors[low]:
-            return f"isn't a multiple of {factors[low]}"
-        return f"is {value}" if self._fails(name, power) else "isn't a power of two"
+            return (
+                f"isn't a multiple of {factors[low]}",
+                f"multiple_of: {{{yaml_name(name)}: {factors[low]}}}",
+            )
+        return f"is {value}" if self._fails(name, power) else "isn't a power of two", None
 
     def _shrink(self) -> None:
         """Make each size as small as it can be while the same probe fails, and its plain call doesn't."""

@@ -2,46 +2,30 @@
 
 import contextlib
 import math
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-
-import torch
 
 from harness.clients.model import CallResult, ModelClient
 from harness.clients.observations import Observations
 from harness.clients.worker import WorkerError
-from harness.correctness.answers import Mismatch
-from harness.correctness.metrics import Difference, is_all_finite, rms
-from harness.correctness.randomness import is_repeated
-from harness.correctness.tolerance import FLOORS
+from harness.correctness.metrics import is_all_finite
+from harness.probes import outcomes
 from harness.probes.attempt import Outcome, ProbeCall, SkippedError
+from harness.probes.comparison import compare, require_mask
 from harness.probes.sizes import Shape, Sizes
-from harness.results.codes import Code
-from harness.results.schema import SOLUTION_FAILURES, EvaluationError, Result
-from harness.trials.agreement import standard_of
-from harness.trials.examine import MismatchError, examine, rejection
-from harness.trials.oracle import ReferenceOracle
+from harness.results.schema import EvaluationError, Result
+from harness.trials.examine import MismatchError, rejection
 from harness.trials.pair import ModelPair
 from harness.trials.trial import NO_CHANGES, Instance, Trial
 from harness.worker import arrangements
 from harness.worker.call import Call, Traps
 from harness.worker.poison import POISON_BYTES
-from harness.worker.protocol import LARGE_WEIGHT_ELEMENTS, Settle, WeightChanges
+from harness.worker.protocol import LARGE_WEIGHT_ELEMENTS, WeightChanges
 from harness.worker.tensors import Inputs
 
 _NAME = "probe"
-# Probes look for wrong logic, and a tiny output says little about rounding. These multiply its floor.
-_MIN_TOLERANCE, _FLOORS = 2e-3, 3
-# A size of 1 can make an output all zeros. Errors are judged no finer than at this share of its usual size.
-_MIN_SCALE = 0.1
 # A call may compile for a new shape, as the slowest so far did. It gets this many times that, or the seconds.
 _TIME_FACTOR, _MIN_SECONDS = 5, 20
-_MASK = -3e4
-_REASON_CHARS = 300
-_HUGE_BLOCK = "exceeds triton maximum tensor numel"
-# The files that a worker's stack shows while it compiles a kernel.
-_COMPILING = re.compile(r"triton/compiler/|/_inductor/|emulator/(kernels|translate|ptx)\.py")
 
 
 class Prober:
@@ -95,12 +79,9 @@ class Prober:
         try:
             probe()
             return Outcome("right")
-        except SkippedError as error:
-            outcome = Outcome("skipped", str(error))
-        except torch.OutOfMemoryError:
-            outcome = Outcome("skipped", "It doesn't fit in memory.")
-        except EvaluationError as error:
-            outcome = self._outcome_of_error(error)
+        # torch raises RuntimeError where it can't arrange or compare a rare type.
+        except (SkippedError, EvaluationError, RuntimeError) as error:
+            outcome = outcomes.outcome_of(error, worker)
         self._is_settled, self._instance = False, None
         return outcome
 
@@ -113,27 +94,6 @@ class Prober:
         if outcome.is_wrong and had_sampled:
             outcome, self._has_sampled = self.outcome_of(probe), True
         return outcome
-
-    def _outcome_of_error(self, error: EvaluationError) -> Outcome:
-        code, worker, text = error.finding.code, self._pair.solution.worker, str(error)[:_REASON_CHARS]
-        if code in (Code.OUT_OF_MEMORY, Code.RESOURCE_LIMIT):
-            return Outcome("skipped", "It doesn't fit in memory.")
-        if error.status not in SOLUTION_FAILURES:
-            return Outcome("skipped", text)
-        if _HUGE_BLOCK in str(error) or (code == Code.TIMEOUT and _COMPILING.search(worker.abort())):
-            return Outcome("skipped", "Compiling the kernel for it would take too long.")
-        if launch := worker.observations.hazards.get(Code.LAUNCH_FAILED):
-            error = EvaluationError("runtime_error", launch.code, launch.message).at(launch.file, launch.line)
-        elif (
-            isinstance(error, WorkerError) and code == Code.EXCEPTION and arrangements.is_refusal(str(error))
-        ):
-            try:
-                if not (unchecked := worker.ask(Settle())):
-                    return Outcome("refused", text)
-                error = EvaluationError("runtime_error", Code.LAUNCH_FAILED, f"A launch failed: {unchecked}.")
-            except WorkerError as later:
-                error = later
-        return Outcome("wrong", str(error), error)
 
     def _recover(self) -> None:
         """Replace a worker that has ended or hangs."""
@@ -174,13 +134,10 @@ class Prober:
 
     def draw(self, call: ProbeCall, instance: Instance) -> Inputs:
         inputs = self._pair.draw(instance)
-        try:
-            tensors = arrangements.resized(inputs.tensors, self.sizes.lengths(call.shape))
-            changes = {
-                number: arrangements.changed(tensors, number, name) for number, name in call.changes.items()
-            }
-        except (NotImplementedError, IndexError) as error:
-            raise SkippedError(f"torch can't make such inputs: {error}"[:_REASON_CHARS]) from None
+        tensors = arrangements.resized(inputs.tensors, self.sizes.lengths(call.shape))
+        changes = {
+            number: arrangements.changed(tensors, number, name) for number, name in call.changes.items()
+        }
         return replace(inputs, tensors=[changes.get(number, each) for number, each in enumerate(tensors)])
 
     def new_call(self, call: ProbeCall, instance: Instance, backward: bool = False) -> Call:
@@ -218,40 +175,10 @@ class Prober:
         own, expected = self.expected(given, instance, inputs)
         actual = pair.run_solution(instance, given, inputs, expected)
         trial = Trial(instance, inputs, own, expected, actual, lambda: self.draw(call, instance), "probe")
-        mismatch = self.mismatch(trial)
+        mismatch = compare(pair, self.main, trial)
         if mismatch and "masked" in call.changes.values():
-            _require_mask(pair, trial)
+            require_mask(pair, trial)
         return rejection(mismatch, context="With gradients:" * backward) if mismatch else None
-
-    def mismatch(self, trial: Trial, least: float = 0) -> Mismatch | None:
-        pair, expected = self._pair, trial.expected.tensors
-        usual = standard_of(pair, trial)
-        floors = [usual.tolerance_for(path, each.dtype).rms for path, each in expected.items()]
-        # cuDNN chooses its precision by shape and layout.
-        floors += [FLOORS["tf32"]] * pair.reference.work.uses_cudnn
-        trial.min_tolerance = max(least, _MIN_TOLERANCE, _FLOORS * max(floors, default=0))
-        of_inputs = max((rms(each) for each in trial.inputs.tensors if each.is_floating_point()), default=0)
-        trial.min_scales = {
-            path: _MIN_SCALE * min(each, of_inputs) for path, each in self.main.scales.items()
-        }
-        mismatch = examine(pair, trial)
-        exact = mismatch and ReferenceOracle(pair, trial).in_float64()
-        if mismatch and exact and (wanted := expected.get(mismatch.path)) is not None:
-            error = Difference(wanted, exact[mismatch.path], trial.min_scales.get(mismatch.path, 0))
-            if wanted.is_floating_point() and error.measure().relative > trial.min_tolerance:
-                raise SkippedError("The reference is itself inexact here.")
-        return mismatch
-
-
-def _require_mask(pair: ModelPair, trial: Trial) -> None:
-    """A product with -inf is NaN, and the reference may drop that only by chance."""
-    finite = [
-        each.clamp(min=_MASK) if each.is_floating_point() and each.itemsize > 1 else each
-        for each in trial.inputs.tensors
-    ]
-    answer = pair.reference.run_copy(trial.call, replace(trial.inputs, tensors=finite))
-    if not (answer and is_repeated(answer.tensors, trial.expected.tensors)):
-        raise SkippedError("The reference doesn't treat -inf as it does a very negative number.")
 
 
 def _is_large(instance: Instance) -> bool:

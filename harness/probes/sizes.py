@@ -91,6 +91,11 @@ class _ConstantSizes(Sizes):
         return name
 
 
+def yaml_name(name: str) -> str:
+    """Return a size's name as problem.yaml must spell it."""
+    return f'"{name}"' if "[" in name else name
+
+
 def _outermost_first(size: Size) -> tuple[bool, float, int]:
     number, dim = min(size.axes, default=(0, 0))
     return not size.axes, dim, number
@@ -114,9 +119,10 @@ def _with_numbers(values: Mapping[str, Any], numbers: Shape) -> dict[str, Any]:
 
 def free_sizes(pair: ModelPair, main: Instance) -> Sizes:
     # A set's problem lists every shape that it has.
-    if pair.problem.rules:
-        return Sizes([], {}, {}, pair.draw(main))
-    return _of_constants(pair, main) or _of_examples(pair, pair.draw(main))
+    if not pair.problem.rules:
+        with contextlib.suppress(EvaluationError, torch.OutOfMemoryError):
+            return _of_constants(pair, main) or _of_examples(pair, pair.draw(main))
+    return Sizes([], {}, {}, Inputs((), []))
 
 
 def _limited(pair: ModelPair, sizes: Sequence[Size]) -> list[Size]:

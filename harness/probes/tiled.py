@@ -7,6 +7,7 @@ import torch
 
 from harness.clients.model import CallResult
 from harness.probes.attempt import Attempt, ProbeCall, SkippedError
+from harness.probes.comparison import compare
 from harness.probes.prober import Prober
 from harness.probes.sizes import Shape, Size
 from harness.trials.conduct import require_clean_call
@@ -83,7 +84,7 @@ class TiledProbe:
             raise SkippedError("The solution would take too long.")
         self.is_on_trial = False
         trial = Trial(instance, inputs, own, expected, run(tiled(repeats)), lambda: inputs, "probe")
-        mismatch = prober.mismatch(trial, _TOLERANCE) if is_periodic else None
+        mismatch = compare(pair, prober.main, trial, _TOLERANCE) if is_periodic else None
         pair.solution.worker.ask(ReleaseMemory())
         if mismatch:
             raise rejection(mismatch, context="In the last rows:")
