@@ -14,6 +14,7 @@ from harness.spec.constants import literal_sizes
 from harness.spec.job import Workload
 from harness.trials.pair import ModelPair
 from harness.trials.trial import Instance
+from harness.trials.values import structured_dims
 from harness.worker.tensors import Inputs
 
 # The value of each size, by name.
@@ -184,6 +185,9 @@ def _of_examples(pair: ModelPair, inputs: Inputs) -> Sizes:
             axes.setdefault(length, []).append((number, dim))
     # A length that an argument repeats, or that a table of offsets describes, can't change alone.
     tied = {0, 1, *(each for each in pytree.tree_leaves(inputs.arguments) if type(each) is int)}
+    for number, tensor in enumerate(inputs.tensors):
+        is_fixed = number in pair.problem.fixed_inputs
+        tied |= {tensor.shape[dim] for dim in (range(tensor.dim()) if is_fixed else structured_dims(tensor))}
     for tensor in filter(_holds_offsets, inputs.tensors):
         tied |= {len(tensor), len(tensor) - 1, int(tensor[-1])}
     sizes = [Size(str(length), length, tuple(axes[length])) for length in axes.keys() - tied]

@@ -18,7 +18,7 @@ from harness.trials.reference import Reference
 from harness.trials.trial import Instance, Trial, WeightPaths
 from harness.worker.call import Call
 from harness.worker.protocol import RollBack
-from harness.worker.tensors import Inputs
+from harness.worker.tensors import ALIGNMENT, Inputs
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,9 @@ class ModelPair:
             self.solution.worker.call_timeout = limit.seconds(self._slowest_reference_ms / 1e3)
         instance.steps += call.training
         self.memory.make_room_for(call)
-        size = self.reference.client.buffers["outputs"].size
+        # In another order, the same outputs need other padding.
+        padded = expected.report.outputs.size + ALIGNMENT * len(expected.outputs)
+        size = max(self.reference.client.buffers["outputs"].size, padded)
         self.solution.reserve("outputs", size)
         self.solution.max_output_bytes = size * self.criteria.output_growth
         return self.solution.run(self.reference.reporting_answer(call), inputs)

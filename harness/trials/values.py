@@ -43,6 +43,19 @@ def is_free(tensor: torch.Tensor) -> bool:
     return not any(_has_equal_sums(tensor, dim) for dim in range(tensor.dim()))
 
 
+def structured_dims(tensor: torch.Tensor) -> list[int]:
+    """Return the dimensions that can't be cut or continued, as those of probabilities or a triangle can't."""
+    if not tensor.is_floating_point() or tensor.element_size() == 1 or tensor.numel() < 2:
+        return []
+    corner = _corner(tensor)
+    is_patterned = corner is not None and any(
+        torch.equal(corner.abs(), each)
+        for each in (corner.abs().mT, corner.abs().triu(), corner.abs().tril())
+    )
+    normalised = [dim for dim in range(tensor.dim()) if _has_equal_sums(tensor, dim)]
+    return normalised + [tensor.dim() - 1] * is_patterned
+
+
 def _has_equal_sums(tensor: torch.Tensor, dim: int) -> bool:
     rows = tensor.movedim(dim, -1)
     while rows.dim() > 1 and rows.numel() > 16 * rows.shape[-1]:

@@ -34,7 +34,7 @@ def _sliced(tensor: torch.Tensor) -> torch.Tensor:
     """Return the left halves of rows that are twice as long, or every other element of a vector."""
     if tensor.dim() < 2:
         return torch.stack((tensor, torch.zeros_like(tensor)), -1)[..., 0]
-    return torch.cat((tensor, tensor.flip(-1)), -1)[..., : tensor.shape[-1]]
+    return torch.cat((tensor, torch.zeros_like(tensor)), -1)[..., : tensor.shape[-1]]
 
 
 def _expanded(tensor: torch.Tensor) -> torch.Tensor:
@@ -91,7 +91,8 @@ def resized(tensors: Sequence[torch.Tensor], sizes: dict[int, int]) -> list[torc
     results = []
     for tensor in tensors:
         result = tensor
-        for dim, length in enumerate(tensor.shape):
+        # Cutting comes first, so that nothing large is made on the way.
+        for dim, length in sorted(enumerate(tensor.shape), key=lambda each: sizes.get(each[1], 0) - each[1]):
             if sizes.get(length, length) != length:
                 result = result.index_select(dim, torch.arange(sizes[length], device=tensor.device) % length)
         if tensor.dtype in (torch.int32, torch.int64) and tensor.numel():

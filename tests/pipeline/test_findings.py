@@ -217,3 +217,9 @@ def test_an_output_that_cannot_be_compared_is_the_problems_fault(verdict):
 def test_tf32_is_suggested_only_where_there_are_products(verdict, output, precision):
     result = verdict(solution_source("return x * 2.0008"), problem(output))
     assert result.findings[0].message.endswith(f"--precision {precision}.")
+
+
+def test_a_dicts_order_doesnt_matter_at_any_size(verdict):
+    source = solution_source("return {'sum': x.sum(), 'twice': x + x}")
+    result = verdict(source, problem("{'twice': x * 2, 'sum': x.sum()}").replace("size = 64", "size = 2048"))
+    assert result.status == "pass", result.findings

@@ -300,6 +300,20 @@ def test_a_functions_sizes_come_from_its_examples():
         assert_matches(reference, by_eights, examples, limits={"fixed": [65]})
 
 
+@pytest.mark.parametrize(
+    ("example", "shortcut"),
+    [
+        (torch.randn(12, 40).softmax(1), lambda x: x.new_ones(len(x))),
+        (torch.randn(40, 40).triu(), lambda x: x.triu().sum(1)),
+    ],
+)
+def test_an_examples_structure_is_kept(example, shortcut):
+    result = assert_matches(
+        lambda x: x.sum(1), shortcut, lambda: [example.clone()], limits={"skip": ["values"]}
+    )
+    assert "wrong" not in result.probe_counts
+
+
 def exit_of(script):
     (script.parent / "harness.py").write_text("raise ImportError('the script must do without')")
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)
