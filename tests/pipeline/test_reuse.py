@@ -103,5 +103,5 @@ def test_train_is_strict_with_a_call_timeout():
     strict, train = map(catalog.find_policy, ("strict", "train"))
     assert strict.call_timeout is None
     assert train == dataclasses.replace(
-        strict, name="train", hash=train.hash, call_timeout=CallTimeout(), autotune="winner"
+        strict, name="train", hash=train.hash, call_timeout=CallTimeout(), autotune="winner", probes="none"
     )

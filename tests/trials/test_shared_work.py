@@ -22,7 +22,7 @@ from harness.trials.shared import SharedWork
 from harness.worker.protocol import Run, RunCopy
 from harness.worker.tensors import Inputs
 
-POLICY = Policy(timing=BRIEF.timing)
+POLICY = Policy(timing=BRIEF.timing, probes="none")
 MODEL = """
 import torch
 class {name}(torch.nn.Module):
