@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 from torch.utils import _pytree as pytree
 
 from harness.emulator.device import Device
@@ -95,6 +96,9 @@ class EmulatedTensors(OperatorMode):
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
+        # Fake tensors, which opcheck makes, name a device and have no memory.
+        if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) or FakeTensor in types:
+            return function(*args, **kwargs)
         given = _with_memory((args, kwargs))
         on_gpu = [each for each in given if each.device.type == "cuda"]
         asked = kwargs.get("device")

@@ -80,3 +80,18 @@ def test_an_atomic_on_the_last_half_of_a_tensor_is_no_bad_access(verdict):
     problem = PROBLEM.replace("rows, columns)", "13, dtype=torch.bfloat16)")
     result = verdict(solution_source(forward, top), problem, Options("emulated", seed=1))
     assert result.status == "pass", result.findings
+
+
+@on_each_device
+@pytest.mark.parametrize(("fake", "outcome"), [("torch.empty_like(x)", "right"), ("x.new_empty(1)", "wrong")])
+def test_a_registered_kernel_gets_opcheck(verdict, device, fake, outcome):
+    top = f"""{TOP}
+@torch.library.custom_op("probed::twice", mutates_args=(), device_types="cuda")
+def twice(x: torch.Tensor) -> torch.Tensor:
+    return ops.twice(x, "")
+twice.register_fake(lambda x: {fake})
+"""
+    source, untimed = solution_source("return twice(x)", top), TimingPolicy(enabled=False)
+    result = verdict(source, PROBLEM, Options(device, seed=1), probes="warn", timing=untimed)
+    operators = [each for each in result.probes if each.kind == "operator"]
+    assert [each.outcome for each in operators] == [outcome], [each.reason for each in operators]
