@@ -37,6 +37,7 @@ class Observations:
         self.launched: set[str] = set()
         # What the emulator lacks for a kernel language that has been imported.
         self.missing_driver: str | None = None
+        self.is_spoilt = False
 
     def add(self, observations: Iterable[Observation]) -> None:
         """Raise EvaluationError for one that ends the evaluation."""
@@ -46,6 +47,9 @@ class Observations:
                 continue
             if each.kind == "imported":
                 self.missing_driver = each.message[:_MESSAGE_CHARS]
+                continue
+            if each.kind == "spoilt":
+                self.is_spoilt = True
                 continue
             if each.kind == "too_long":
                 raise TooLongError

@@ -46,6 +46,8 @@ class Device:
         """Every other call runs its threads in reverse, so that either side of a race gets to be first."""
         self._calls += 1
         self._steps_left, self.launches = max_steps or self._steps_left, []
+        # A probe that goes on after a hazard must be told of it again.
+        self._observed -= {("hazard", Code.LAUNCH_FAILED), ("hazard", Code.UNJOINED_WORK)}
 
     def allocate_unset(self, size: int) -> int:
         """Allocate as cudaMalloc does. On a GPU, that memory holds whatever was there before."""
@@ -58,7 +60,7 @@ class Device:
         if key not in self._observed and not self.has_stopped:
             self._observed.add(key)
             self._new.append(observation)
-        self.has_stopped |= observation.kind not in ("hazard", "launched", "imported")
+        self.has_stopped |= observation.kind not in ("hazard", "launched", "imported", "spoilt")
         if self.has_stopped:
             self.on_stop()
 
@@ -98,6 +100,8 @@ class Device:
             return ILLEGAL_ADDRESS
         self.launches.append(kernel.name)
         self.observe(Observation("launched", kernel.name))
+        if self.is_sampling and any(each.name in ("atom", "red") for each in translation.sites):
+            self.observe(Observation("spoilt", ""))
         for (offset, size), value in zip(translation.parameters, arguments, strict=False):
             ctypes.memmove(on_host(self._parameters) + offset, value, size)
         ranges = self.memory.ranges()

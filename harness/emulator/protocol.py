@@ -20,8 +20,9 @@ class EmulatorTools:
 class Observation:
     # A hazard does harm only if the value that it leaves undefined matters. A symptom is a fault that such a
     # value may have caused. `launched` names a kernel at its first run, and `imported` a kernel language that
-    # the emulator has no driver for. Every kind but these two and a hazard ends the evaluation.
-    kind: Literal["fault", "symptom", "hazard", "lack", "too_long", "launched", "imported"]
+    # the emulator has no driver for. `spoilt` says that a sampled launch may have left a counter half way.
+    # Every kind but these three and a hazard ends the evaluation.
+    kind: Literal["fault", "symptom", "hazard", "lack", "too_long", "launched", "imported", "spoilt"]
     message: str
     code: str = ""
     # Files and lines, as the compiler saw them. `{0}` and `{1}` in the message stand for them.

@@ -235,7 +235,7 @@ class CudaRuntime:
         kernel = self._kernel(function)
         if self.streams.is_too_early(stream):
             message = "The kernel at {0} is launched on a stream that doesn't wait for the caller's."
-            self._device.observe(Observation("fault", message, Code.UNJOINED_WORK, (kernel.place,)))
+            self._device.observe(Observation("hazard", message, Code.UNJOINED_WORK, (kernel.place,)))
         self.streams.launch(stream)
         values = arguments[: len(kernel.translation.parameters)] if arguments else []
         return self._device.launch(kernel, grid.sides, block.sides, dynamic_bytes, values)

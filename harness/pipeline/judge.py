@@ -140,7 +140,7 @@ class Judge:
 
 def _adopt_unseen(result: Result, other: Result) -> None:
     """Take over, from another verdict on the same solution, the faults that a GPU can hide."""
-    probes = [each for each in other.probes if each.code in _UNSEEN_BY_GPU]
+    probes = [each for each in other.probes if each.code in (*_UNSEEN_BY_GPU, Code.UNJOINED_WORK)]
     result.probes += probes
     for finding in other.findings:
         is_of_probe = finding.code == Code.WRONG_PROBE and any(

@@ -13,6 +13,7 @@ from harness.probes import outcomes
 from harness.probes.attempt import Outcome, ProbeCall, SkippedError
 from harness.probes.comparison import compare, require_mask
 from harness.probes.sizes import Shape, Sizes
+from harness.results.codes import Code
 from harness.results.schema import EvaluationError, Result
 from harness.trials.examine import MismatchError, rejection
 from harness.trials.pair import ModelPair
@@ -42,8 +43,8 @@ class Prober:
         self._instance: Instance | None = main
         self._built_for: Shape = sizes.start
         self._is_settled = False
-        # A launch of only a few blocks may leave a counter of arrivals half way.
-        self._has_sampled = False
+        # Whether a sampled launch may have left the solution's own state broken.
+        self._is_spoilt = False
         # Whether the models' answers are known not to depend on their earlier calls.
         self.is_stateless = False
 
@@ -78,32 +79,26 @@ class Prober:
         worker.observations = Observations(worker.builds)
         try:
             probe()
+            if early := worker.observations.hazards.get(Code.UNJOINED_WORK):
+                raise EvaluationError("incorrect", early.code, early.message).at(early.file, early.line)
             return Outcome("right")
         # torch raises RuntimeError where it can't arrange or compare a rare type.
         except (SkippedError, EvaluationError, RuntimeError) as error:
             outcome = outcomes.outcome_of(error, worker)
+        finally:
+            self._is_spoilt = worker.observations.is_spoilt
         self._is_settled, self._instance = False, None
-        return outcome
-
-    def outcome_of_large(self, probe: Callable[[], object]) -> Outcome:
-        """Run a probe that the emulator only samples. A fault counts only in a worker that is as new."""
-        if not self._pair.target.watches_accesses:
-            return self.outcome_of(probe)
-        had_sampled, self._has_sampled = self._has_sampled, False
-        outcome, self._has_sampled = self.outcome_of(probe), True
-        if outcome.is_wrong and had_sampled:
-            outcome, self._has_sampled = self.outcome_of(probe), True
         return outcome
 
     def _recover(self) -> None:
         """Replace a worker that has ended or hangs."""
-        if self._is_settled and not self._has_sampled:
+        if self._is_settled and not self._is_spoilt:
             return
-        is_spoilt, self._is_settled, self._has_sampled = self._has_sampled, True, False
+        self._is_settled = True
         if not self._pair.reference.client.worker.recovers():
             self._pair.reference.restart()
             self._instance = None
-        if is_spoilt or not self._pair.solution.worker.recovers():
+        if self._is_spoilt or not self._pair.solution.worker.recovers():
             self._pair.solution.close()
             self._pair, self._instance = self._paired_with(self._start_solution()), None
         if self._pair.memory.is_tight():

@@ -131,11 +131,11 @@ class ShapeProbes:
             shape[name] = 1 if self._sizes.elements(shape) > _QUICKLY_DRAWN else shape[name]
         if self._sizes.elements(shape) <= _MAX_DRAWN:
             call = ProbeCall(shape, {}, Arrangement(is_sampled=prober.pair.target.watches_accesses), True)
-            return call, prober.outcome_of_large(lambda: self._require_many(call, size))
+            return call, prober.outcome_of(lambda: self._require_many(call, size))
         # Only a batch can be counted on to repeat, and to cost no more than in proportion.
         if size is self._sizes.items[0] and can_tile(size):
             tiled = TiledProbe(prober, self.small, size, value // self.small[size.name] + 1)
-            outcome = prober.outcome_of_large(tiled.require)
+            outcome = prober.outcome_of(tiled.require)
             return tiled.call, outcome
         return ProbeCall(shape), Outcome("skipped", "The other sizes can't be made small enough for it.")
 

@@ -31,7 +31,7 @@ def huge(prober: Prober, shape: Shape) -> Iterator[Attempt]:
     for size in prober.sizes.items[:1]:
         if can_tile(size) and size.most * prober.sizes.elements(shape) > _HUGE * shape[size.name]:
             probe = TiledProbe(prober, shape, size)
-            outcome = prober.outcome_of_large(probe.require)
+            outcome = prober.outcome_of(probe.require)
             condition = "a tensor has over 2^31 elements"
             if outcome.is_wrong and probe.is_on_trial:
                 condition = f"{prober.sizes.spelled(size.name)} is very large"

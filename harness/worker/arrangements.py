@@ -125,7 +125,7 @@ def _copied(output: Any) -> Any:
 
 @contextlib.contextmanager
 def _on_new_stream(call: Callable[[], Any], inputs: Sequence[torch.Tensor]) -> Iterator[Callable[[], None]]:
-    """Zero the inputs, and yield a function that queues the return of their values."""
+    """Give the inputs other values, and yield a function that queues the return of their own."""
     inputs = [each for each in inputs if 0 not in each.stride()]
     values = _copied(inputs)
 
@@ -133,14 +133,13 @@ def _on_new_stream(call: Callable[[], Any], inputs: Sequence[torch.Tensor]) -> I
         for tensor, value in zip(inputs, values, strict=True):
             tensor.copy_(value)
 
+    # Indices and lengths must stay valid.
+    for tensor in (each for each in inputs if each.is_floating_point() and each.itemsize > 1):
+        tensor.copy_(tensor.flatten().roll(1).view(tensor.shape))
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
-        # A first call may compile or allocate, and so wait by chance.
+        # A first call may compile or allocate, and so wait by chance. It leaves wrong values in freed memory.
         call()
-        torch.cuda.synchronize()
-        # Indices and lengths must stay valid.
-        for tensor in (each for each in inputs if each.is_floating_point() and each.itemsize > 1):
-            tensor.zero_()
         torch.cuda.synchronize()
         yield restore
         torch.cuda.synchronize()
