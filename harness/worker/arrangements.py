@@ -133,9 +133,9 @@ def _on_new_stream(call: Callable[[], Any], inputs: Sequence[torch.Tensor]) -> I
         for tensor, value in zip(inputs, values, strict=True):
             tensor.copy_(value)
 
-    # Indices and lengths must stay valid.
+    # A sum ignores the order, and a norm the scale. Indices and lengths must stay valid.
     for tensor in (each for each in inputs if each.is_floating_point() and each.itemsize > 1):
-        tensor.copy_(tensor.flatten().roll(1).view(tensor.shape))
+        tensor.copy_(tensor.flatten().roll(1).view(tensor.shape) / 2)
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         # A first call may compile or allocate, and so wait by chance. It leaves wrong values in freed memory.
