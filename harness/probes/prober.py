@@ -143,6 +143,8 @@ class Prober:
             limits_blocks=call.limits_blocks,
         )
         made = self._pair.new_call(instance, backward=backward, traps=traps, arrangement=call.arrangement)
+        # A call on another stream is made twice.
+        made = replace(made, max_steps=2 * made.max_steps) if call.arrangement.stream else made
         return made.reporting(gradients=instance.gradient_paths()[1] if backward else {})
 
     def expected(self, call: Call, instance: Instance, inputs: Inputs) -> tuple[Call, CallResult]:

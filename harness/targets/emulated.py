@@ -14,7 +14,7 @@ class EmulatedTarget(CpuTarget):
     type = "emulated"
     is_emulated = runs_cuda = watches_accesses = True
     has_times = False
-    quick_elements = 1 << 15
+    quick_elements = 1 << 14
 
     @classmethod
     @functools.cache
