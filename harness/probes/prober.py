@@ -152,6 +152,8 @@ class Prober:
         own = call.for_reference()
         own = own.reporting(gradients=instance.gradient_paths()[0] if call.backward else {})
         result = self._pair.reference.run(own, inputs)
+        if any(path in result.outputs and path not in result.tensors for path in self.main.scales):
+            raise SkippedError("The reference returns no tensor where it usually does.")
         if not (self.main.nonfinite_share or all(map(is_all_finite, result.tensors.values()))):
             raise SkippedError("The reference's answer isn't finite.")
         return own, result

@@ -26,7 +26,8 @@ from harness.worker.arrangements import (
     tiled,
 )
 
-_DRAWS = 3
+# A few tiny values can hide a fault by luck, or look like one.
+_DRAWS, _WRONG_DRAWS = 12, 4
 _GUARD_BYTES, _GUARD = 4096, 0xA5
 _CYCLES_PER_MS = 3_000_000
 _HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
@@ -207,7 +208,7 @@ def show(case: dict[str, Any]) -> None:
                     raise
                 print(f"The call is refused, which is allowed: {error}")
                 continue
-            if len(wrong) > _DRAWS // 2:
+            if len(wrong) >= _WRONG_DRAWS:
                 sys.exit(f"The solution is wrong with {constants or ''}{steps}. {wrong[0]}")
     print("The solution is right.")
 

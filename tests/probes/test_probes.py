@@ -155,6 +155,11 @@ def test_a_call_that_the_reference_rejects_is_dropped(released):
     assert (result.status, "size" in kinds(result, "skipped")) == ("pass", True), result.findings
 
 
+def test_a_reference_that_returns_nothing_for_no_rows_is_not_followed(released):
+    result = released("return x + x", PROBLEM.format("x * 2 if len(x) else None", ""))
+    assert (result.status, "empty" in kinds(result, "skipped")) == ("pass", True), result.findings
+
+
 def test_a_constant_that_the_models_code_reads_keeps_its_value(released):
     result = released("return x / 64", PROBLEM.format("x / columns", ""))
     assert (result.status, "size" in kinds(result, "right")) == ("pass", True), result.findings
@@ -325,6 +330,26 @@ def exit_of(script):
 def test_a_script_shows_a_failure_without_the_harness(released, write, tmp_path, forward):
     result = released(forward)
     job = Job(load_problem(tmp_path / "twice"), load_solution(tmp_path / "solution.py"), BRIEF)
+    assert exit_of(write("scripts/show.py", repro_script(job, result))) == 1
+
+
+def test_a_script_shows_a_gradient_that_only_some_values_get_wrong(released, write, tmp_path):
+    top = """
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.x = x.detach().relu()
+            return context.x.square()
+        @staticmethod
+        def backward(context, given):
+            return 2 * context.x * given.as_strided(given.shape, (given.shape[1], 1))
+    """
+    result = released(
+        "return Square.apply(x)", PROBLEM.format("x.relu().square()", ""), top=top, backward=True
+    )
+    problem, solution = load_problem(tmp_path / "twice"), load_solution(tmp_path / "solution.py")
+    assert "(rows=2, columns=2)" in result.findings[0].message
+    job = Job(problem, solution, BRIEF, Options(backward=True))
     assert exit_of(write("scripts/show.py", repro_script(job, result))) == 1
 
 
