@@ -144,7 +144,7 @@ class Emulation:
         if attempt.error and cause:
             if cause.code != Code.LAUNCH_FAILED:
                 self._result.findings.insert(0, attempt.error.finding)
-            raise EvaluationError(attempt.error.status, cause.code, cause.message).at(cause.file, cause.line)
+            raise EvaluationError.of(attempt.error.status, cause)
         if attempt.error:
             raise attempt.error
 

@@ -148,9 +148,7 @@ def _adopt_unseen(result: Result, other: Result) -> None:
         )
         if finding.code in _UNSEEN_BY_GPU or is_of_probe:
             if finding.severity == "error":
-                raise EvaluationError("incorrect", finding.code, finding.message).at(
-                    finding.file, finding.line
-                )
+                raise EvaluationError.of("incorrect", finding)
             result.findings.append(finding)
 
 

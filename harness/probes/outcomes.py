@@ -32,7 +32,7 @@ def outcome_of(error: Exception, worker: WorkerClient) -> Outcome:
     if _HUGE_BLOCK in str(error) or (code == Code.TIMEOUT and _COMPILING.search(worker.abort())):
         return Outcome("skipped", "Compiling the kernel for it would take too long.")
     if launch := worker.observations.hazards.get(Code.LAUNCH_FAILED):
-        error = EvaluationError("runtime_error", launch.code, launch.message).at(launch.file, launch.line)
+        error = EvaluationError.of("runtime_error", launch)
     elif isinstance(error, WorkerError) and code == Code.EXCEPTION and arrangements.is_refusal(str(error)):
         try:
             if not (unchecked := worker.ask(Settle())):

@@ -80,7 +80,7 @@ class Prober:
         try:
             probe()
             if early := worker.observations.hazards.get(Code.UNJOINED_WORK):
-                raise EvaluationError("incorrect", early.code, early.message).at(early.file, early.line)
+                raise EvaluationError.of("incorrect", early)
             return Outcome("right")
         # torch raises RuntimeError where it can't arrange or compare a rare type.
         except (SkippedError, EvaluationError, RuntimeError) as error:

@@ -11,8 +11,9 @@ from harness.probes.tiled import TiledProbe, can_tile
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError
 from harness.trials.conduct import require_clean_call
-from harness.worker.call import Arrangement
+from harness.worker.call import Arrangement, Call
 from harness.worker.protocol import InspectOutputs
+from harness.worker.tensors import Inputs
 
 # Each size gets its own, so that mixing two up shows.
 _PRIMES = (3, 7, 13, 11, 5, 17, 19, 23)
@@ -182,7 +183,8 @@ class ShapeProbes:
         # Only within one request does a workspace from an earlier call keep its guard zones.
         self._run_together(calls)
 
-    def _run_together(self, calls: tuple[ProbeCall, ...]) -> None:
+    def _run_together(self, calls: tuple[ProbeCall, ...]) -> list[tuple[Call, Inputs]]:
+        """Give the solution the calls in one request, and return them as they were sent."""
         prober, requests, size = self._prober, [], 0
         for position, call in enumerate(calls):
             instance = prober.instance(call.shape, is_kept=position > 0)
@@ -192,16 +194,16 @@ class ShapeProbes:
         prober.pair.solution.reserve("outputs", size * prober.pair.criteria.output_growth)
         for result in prober.pair.solution.run_all(requests):
             require_clean_call(result.report)
-        self._requests = requests
+        return requests
 
     def _require_kept_outputs(self, calls: tuple[ProbeCall, ...]) -> None:
-        self._run_together(calls)
+        requests = self._run_together(calls)
         pair = self._prober.pair
         if not pair.solution.worker.ask(InspectOutputs(0)).changed:
             return
         # The second time, its buffer is large enough for each output to be copied at once.
         for _ in range(2):
-            pair.reference.run_all([(call.for_reference(), inputs) for call, inputs in self._requests])
+            pair.reference.run_all([(call.for_reference(), inputs) for call, inputs in requests])
         if pair.reference.client.worker.ask(InspectOutputs(0)).changed:
             raise SkippedError("The reference overwrites its earlier output too.")
         raise EvaluationError(

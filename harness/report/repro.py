@@ -14,7 +14,7 @@ from harness.spec.job import Job
 
 REPRO_HEADING = "This script exits with 1 while the solution has this fault"
 _HARNESS = Path(__file__).parents[1]
-_PARTS = "worker/arrangements.py", "report/repro_script.py"
+_PARTS = "targets/operators.py", "worker/arrangements.py", "report/repro_script.py"
 # A GPU may hide these, and the script then passes.
 _NEEDS_SANITIZER = (Code.BAD_ACCESS, Code.RACE, Code.UNSET_SHARED_MEMORY, Code.DIVERGENT_BARRIER)
 _OF_ANOTHER_KIND = (Code.STATE_MISMATCH, Code.INPUT_MUTATED, Code.RANDOM_MISMATCH, Code.NONDETERMINISTIC)
@@ -83,5 +83,7 @@ def _shape_of(case: str, constants: dict[str, Any], result: Result) -> dict[str,
 
 def _source(name: str) -> str:
     return re.sub(
-        r"(?s)^\"\"\".*?\"\"\"\n|from harness\S+ import \(.*?\)\n", "", (_HARNESS / name).read_text("utf-8")
+        r"(?s)^\"\"\".*?\"\"\"\n|from harness\S+ import (\(.*?\)|\w+)\n",
+        "",
+        (_HARNESS / name).read_text("utf-8"),
     )

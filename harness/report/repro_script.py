@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from harness.targets.operators import OperatorMode
 from harness.worker.arrangements import (
     CHANGES,
-    DispatchMode,
     changed,
     is_refusal,
     last_tile,
@@ -40,7 +40,7 @@ _VARIED = {
 }
 
 
-class GuardedMemory(DispatchMode):
+class GuardedMemory(OperatorMode):
     """Fills each new tensor with NaN, and puts guard bytes around it."""
 
     def __init__(self) -> None:

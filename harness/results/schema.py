@@ -64,6 +64,11 @@ class EvaluationError(HarnessError):
     def __reduce__(self) -> tuple[type["EvaluationError"], tuple[Status, str, str]]:
         return EvaluationError, (self.status, self.finding.code, str(self))
 
+    @classmethod
+    def of(cls, status: Status, finding: Finding) -> Self:
+        """Make a failure of a finding, at its place."""
+        return cls(status, finding.code, finding.message).at(finding.file, finding.line)
+
     def at(self, file: str | None, line: int | None) -> Self:
         """Record the place in the user's source."""
         self.finding = dataclasses.replace(self.finding, file=file, line=line)

@@ -1,4 +1,4 @@
-"""Other ways to lay out, fill and make a call. A script from --repro holds a copy, so it needs only torch."""
+"""Other ways to lay out, fill and make a call. --repro pastes it into a script, with what it imports."""
 
 import contextlib
 import re
@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from harness.targets.operators import OperatorMode
 
 # The square of this overflows fp16, and the sum of a hundred doesn't.
 _LARGE_RMS = 512
@@ -95,7 +96,7 @@ def resized(tensors: Sequence[torch.Tensor], sizes: dict[int, int]) -> list[torc
         for dim, length in sorted(enumerate(tensor.shape), key=lambda each: sizes.get(each[1], 0) - each[1]):
             if sizes.get(length, length) != length:
                 result = result.index_select(dim, torch.arange(sizes[length], device=tensor.device) % length)
-        if tensor.dtype in (torch.int32, torch.int64) and tensor.numel():
+        if sizes and tensor.dtype in (torch.int32, torch.int64) and tensor.numel():
             top = int(tensor.max())
             bound = min((length for length in sizes if top < length <= 4 * (top + 1)), default=None)
             if bound and sizes[bound]:
@@ -171,17 +172,7 @@ def replayed(call: Callable[[], Any], inputs: Sequence[torch.Tensor]) -> Any:
         return _copied(output)
 
 
-class DispatchMode(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Skipping it would import it, which takes seconds."""
-        return False
-
-
-class _OperatorCalls(DispatchMode):
+class _OperatorCalls(OperatorMode):
     def __init__(self) -> None:
         super().__init__()
         self.first: dict[Any, Any] = {}
