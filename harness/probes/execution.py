@@ -68,7 +68,7 @@ def is_deterministic(prober: Prober) -> bool | None:
         instance = prober.instance(call.shape, is_kept=True)
         given, inputs = prober.new_call(call, instance, prober.phases[-1]), prober.draw(call, instance)
         given, solution = given.poisoned(None), prober.pair.solution
-        solution.reserve("outputs", prober.expected(given, instance, inputs)[1].report.outputs.size)
+        prober.pair.reserve_outputs([prober.expected(given, instance, inputs)[1]])
         first = {path: each.clone() for path, each in solution.run(given, inputs).tensors.items()}
         for _ in range(_REPEATS):
             again = solution.run(given, inputs).tensors

@@ -185,13 +185,13 @@ class ShapeProbes:
 
     def _run_together(self, calls: tuple[ProbeCall, ...]) -> list[tuple[Call, Inputs]]:
         """Give the solution the calls in one request, and return them as they were sent."""
-        prober, requests, size = self._prober, [], 0
+        prober, requests, expected = self._prober, [], []
         for position, call in enumerate(calls):
             instance = prober.instance(call.shape, is_kept=position > 0)
             given, inputs = prober.new_call(call, instance), prober.draw(call, instance)
-            size += prober.expected(given, instance, inputs)[1].report.outputs.size + 1024
+            expected.append(prober.expected(given, instance, inputs)[1])
             requests.append((given, inputs))
-        prober.pair.solution.reserve("outputs", size * prober.pair.criteria.output_growth)
+        prober.pair.reserve_outputs(expected)
         for result in prober.pair.solution.run_all(requests):
             require_clean_call(result.report)
         return requests

@@ -1,6 +1,6 @@
 """A reference and a solution side by side, which a check calls on the same inputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -136,9 +136,13 @@ class ModelPair:
             self.solution.worker.call_timeout = limit.seconds(self._slowest_reference_ms / 1e3)
         instance.steps += call.training
         self.memory.make_room_for(call)
+        self.reserve_outputs([expected])
+        return self.solution.run(self.reference.reporting_answer(call), inputs)
+
+    def reserve_outputs(self, expected: Sequence[CallResult]) -> None:
+        """Make room for the solution's answers to the calls of one request."""
         # In another order, the same outputs need other padding.
-        padded = expected.report.outputs.size + ALIGNMENT * len(expected.outputs)
+        padded = sum(each.report.outputs.size + ALIGNMENT * len(each.outputs) for each in expected)
         size = max(self.reference.client.buffers["outputs"].size, padded)
         self.solution.reserve("outputs", size)
         self.solution.max_output_bytes = size * self.criteria.output_growth
-        return self.solution.run(self.reference.reporting_answer(call), inputs)
