@@ -150,8 +150,8 @@ class BuildService:
     ) -> tuple[BuildOutcome, bytes, float]:
         """Return the outcome, the library, and the seconds for which the builder was paused."""
         deadline = time.monotonic() + policy.build.timeout
-        load_kit = functools.partial(preload, kit) if isinstance(kit, Kit) else None
-        fork_request = ForkRequest(f"{BUILDER_MODULE}:main", policy.limits, load_kit)
+        preloads = [functools.partial(preload, kit)] if isinstance(kit, Kit) else []
+        fork_request = ForkRequest(f"{BUILDER_MODULE}:main", policy.limits, preloads)
         with (
             contextlib.closing(self._fork_server.fork(fork_request)) as builder,
             contextlib.closing(BuildPauser(builder.signal, progress)) as pauser,

@@ -1,7 +1,7 @@
 """The judge's handle on one model: its worker, and the buffers that carry tensors to and from it."""
 
-import dataclasses
 import itertools
+import math
 import os
 import pickle
 import time
@@ -26,7 +26,7 @@ from harness.worker.protocol import (
     Weight,
     WeightChanges,
 )
-from harness.worker.tensors import Buffer, Inputs, misalignment, place, span
+from harness.worker.tensors import ALIGNMENT, Buffer, Inputs, misalignment, place, span
 
 _GUARD_BYTES = 4096
 # As a float this is huge and finite. Adding it to a sum shows, and reading it under a mask is harmless.
@@ -94,16 +94,15 @@ class ModelClient:
             self._placements = None
         self.worker.ask(ReleaseMemory(names))
 
-    def _upload(self, tensors: Sequence[torch.Tensor], buffer: str) -> tuple[Placement, ...]:
-        """Copy tensors to a buffer, with guard zones between them. The same shapes get the same addresses."""
+    def _upload(self, tensors: Sequence[torch.Tensor]) -> tuple[Placement, ...]:
+        """Copy inputs in, with guard zones between them. The same shapes get the same addresses."""
         placements = _lay_out(tensors)
-        self.reserve(buffer, (placements[-1].end if placements else 0) + _GUARD_BYTES)
+        self.reserve("inputs", (placements[-1].end if placements else 0) + _GUARD_BYTES)
         if placements != self._placements:
             self._placements = placements
             for _, zone in self._guard_zones():
                 zone.fill_(_GUARD)
-        for tensor, placement in zip(tensors, placements, strict=True):
-            self.buffers[buffer].bytes[placement.offset : placement.end] = _raw_bytes(tensor)
+        _write(tensors, placements, self.buffers["inputs"].bytes)
         self._target.synchronize()
         return placements
 
@@ -146,7 +145,7 @@ class ModelClient:
         **options: Any,
     ) -> Pending[list[Weight]]:
         """`options` set any further field of `Construct`."""
-        placements = self._upload(tensors, "inputs") if tensors else ()
+        placements = self._upload(tensors) if tensors else ()
         return self.worker.post(
             Construct(instance, constants, seed, changes or WeightChanges(), placements, **options)
         )
@@ -155,20 +154,37 @@ class ModelClient:
         """Upload the calls' inputs, side by side."""
         tensors = [tensor for _, inputs in calls for tensor in inputs.tensors]
         arguments = pickle.dumps([inputs.arguments for _, inputs in calls])
-        # A rehearsal runs on the last request's values, which must suit these shapes and arguments.
-        is_staged = all(call.rehearsals for call, _ in calls) and (
-            (self._last_arguments, self._placements) == (arguments, _lay_out(tensors))
-        )
-        self._last_arguments = arguments
-        placements = iter(self._upload(tensors, "staging" if is_staged else "inputs"))
+        self._last_arguments, placements = arguments, iter(self._upload(tensors))
         return [
-            PlacedCall(
-                call if is_staged else _unrehearsed(call),
-                inputs.arguments,
-                tuple(itertools.islice(placements, len(inputs.tensors))),
-            )
+            PlacedCall(call, inputs.arguments, tuple(itertools.islice(placements, len(inputs.tensors))))
             for call, inputs in calls
         ]
+
+    def can_stage(self, inputs: Inputs) -> bool:
+        """Return whether these could take the place of the last call's, on which a rehearsal would run."""
+        given = pickle.dumps([inputs.arguments]), _lay_out(inputs.tensors)
+        return (self._last_arguments, self._placements) == given
+
+    def reserve_burst(self, count: int, output_bytes: int) -> None:
+        self.reserve("staging", count * self._staged_bytes)
+        self.reserve("outputs", count * output_bytes)
+
+    @property
+    def _staged_bytes(self) -> int:
+        return -(-max((each.end for each in self._placements or ()), default=0) // ALIGNMENT) * ALIGNMENT
+
+    def run_burst(self, calls: Sequence[tuple[Call, Inputs]]) -> list[CallResult]:
+        """Make timed calls in one request, each with its inputs at the last call's addresses.
+
+        Every one must pass `can_stage`. The outputs of several need room from `reserve_burst`.
+        """
+        placements, step, placed = self._placements or (), self._staged_bytes, []
+        self.reserve("staging", len(calls) * step)
+        for number, (call, inputs) in enumerate(calls):
+            _write(inputs.tensors, placements, self.buffers["staging"].bytes[number * step :])
+            placed.append(PlacedCall(call, inputs.arguments, placements, number * step))
+        self._target.synchronize()
+        return self._run_placed(placed)
 
     def prepare(self, call: Call, inputs: Inputs) -> PlacedCall:
         return self.place([(call, inputs)])[0]
@@ -178,7 +194,10 @@ class ModelClient:
 
     def run_all(self, calls: Sequence[tuple[Call, Inputs]], watches_state: bool = False) -> list[CallResult]:
         """Make the calls in one request. Each result has the time of them all."""
-        placed, is_timed = self.place(calls), any(call.timed for call, _ in calls)
+        return self._run_placed(self.place(calls), watches_state)
+
+    def _run_placed(self, placed: Sequence[PlacedCall], watches_state: bool = False) -> list[CallResult]:
+        is_timed = any(each.call.timed for each in placed)
         if is_timed and self._target.runs_on_host:
             # This takes long on a busy host. Left inside the call, it would hide a forged time.
             self.worker.ask(FlushCaches())
@@ -186,21 +205,25 @@ class ModelClient:
         reports = self.worker.ask(Run(tuple(placed), watches_state))
         wall_ms = (time.perf_counter() - started) * 1e3
         self.longest_ms = max(self.longest_ms, wall_ms)
-        if len(reports) != len(calls):
+        if len(reports) != len(placed):
             raise self.worker.broken_reply("another number of calls")
-        return self._results(reports, wall_ms, "outputs", 0 if is_timed else self.max_output_bytes)
+        growth = math.inf if self.worker.is_reference else 0 if is_timed else self.max_output_bytes
+        # A burst keeps only its last call's outputs, so those of the others can't be copied again.
+        return self._results(reports, wall_ms, "outputs", 0 if is_timed and placed[1:] else growth)
 
     def run_copy(self, call: Call, inputs: Inputs, options: CopyOptions) -> CallResult:
         """Call a throwaway copy of the model."""
-        return self._results([self.worker.ask(RunCopy(self.prepare(call, inputs), options))], 0, "copy", 0)[0]
+        return self._results(
+            [self.worker.ask(RunCopy(self.prepare(call, inputs), options))], 0, "copy", math.inf
+        )[0]
 
     def _results(
-        self, reports: Sequence[CallReport], wall_ms: float, buffer: str, max_bytes: int
+        self, reports: Sequence[CallReport], wall_ms: float, buffer: str, max_bytes: float
     ) -> list[CallResult]:
         self.peak_reserved_bytes = max(self.peak_reserved_bytes, *(each.reserved_bytes for each in reports))
         self.config_count = max(self.config_count, *(each.tuning.config_count for each in reports))
         outputs = [each.outputs for each in reports]
-        if not outputs[-1].copied and (self.worker.is_reference or outputs[-1].size <= max_bytes):
+        if not outputs[-1].copied and outputs[-1].size <= max_bytes:
             self.reserve(buffer, outputs[-1].size)
             outputs = self.worker.ask(CopyOutputs(buffer))
         try:
@@ -221,8 +244,9 @@ class ModelClient:
         }
 
 
-def _unrehearsed(call: Call) -> Call:
-    return dataclasses.replace(call, timed=call.timed and dataclasses.replace(call.timed, rehearsals=0))
+def _write(tensors: Sequence[torch.Tensor], placements: Sequence[Placement], memory: torch.Tensor) -> None:
+    for tensor, placement in zip(tensors, placements, strict=True):
+        memory[placement.offset : placement.end] = _raw_bytes(tensor)
 
 
 def _comparable(tensor: torch.Tensor) -> torch.Tensor:

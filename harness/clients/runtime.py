@@ -1,7 +1,6 @@
 """Starts workers, and decides what each may see of the machine. Imports no torch."""
 
 import functools
-import importlib
 import os
 import platform
 import re
@@ -15,12 +14,13 @@ from harness.build.service import BUILDER_MODULE, BuildService
 from harness.build.toolchain import COMPILER_VARIABLES, find_toolchain
 from harness.clients.access import access_for, quotable_files
 from harness.clients.worker import WorkerClient
-from harness.process import resources
+from harness.process import preloads, resources
 from harness.process.child import ForkRequest, ForkServer
 from harness.process.paths import is_users_path
 from harness.process.view import View
 from harness.spec.environment import model_caches, passed_variables
 from harness.spec.job import Progress
+from harness.spec.languages import uses_triton
 from harness.spec.policy import SECRET_VARIABLE, Policy
 from harness.spec.problem import Problem
 from harness.spec.solution import Solution
@@ -36,10 +36,6 @@ _PASSED_VARIABLES = re.compile(
 )
 # The harness reads or sets these itself.
 _OWN_VARIABLES = re.compile(r"KERNEL_HARNESS_\w+|TMPDIR|TORCHINDUCTOR_\w+|CUTE_DSL_CACHE_DIR|PYTHON\w+|_")
-
-
-def _import_torch_compiler() -> None:
-    importlib.import_module("torch._dynamo")
 
 
 class Runtime:
@@ -66,7 +62,7 @@ class Runtime:
         # Without a GPU the check would fall back on the runtime, whose count of none the emulator can't undo.
         if hide_gpus or self._restored or not self.toolchain.has_gpus:
             environment["CUDA_VISIBLE_DEVICES"] = ""
-        self._preload: Callable[[], None] | None = None
+        self._preloads: frozenset[Callable[[], None]] = frozenset()
         self._always_passed = set(environment)
         self._fork_server = ForkServer([_WORKER_MODULE, BUILDER_MODULE], environment, cores)
         self.builds = BuildService(self.toolchain, self._fork_server)
@@ -88,6 +84,8 @@ class Runtime:
     def start_request(
         self, problem: Problem | None, solution: Solution | None, policy: Policy, target: Target | None
     ) -> Start:
+        if solution and uses_triton(solution.files.values()):
+            self._preloads |= {preloads.triton}
         # A problem is trusted, and may keep its data anywhere.
         view = self.view(problem, solution, policy) if solution else None
         variables = passed_variables(policy)
@@ -100,10 +98,10 @@ class Runtime:
 
     def expect_meta_tensors(self) -> None:
         """Have the fork server import what they need, which would take each worker seconds."""
-        self._preload = _import_torch_compiler
+        self._preloads |= {preloads.meta_tensors}
 
     def fork_worker(self, start: Start, policy: Policy, is_reference: bool) -> WorkerClient:
-        child = self._fork_server.fork(ForkRequest(f"{_WORKER_MODULE}:main", policy.limits, self._preload))
+        child = self._fork_server.fork(ForkRequest(f"{_WORKER_MODULE}:main", policy.limits, self._preloads))
         worker = WorkerClient(child, is_reference, policy.timeout)
         worker.view = start.view
         worker.post(start)

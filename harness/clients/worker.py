@@ -19,7 +19,7 @@ from harness.clients.observations import Observations
 from harness.process.child import ChildExitError, ChildTimeoutError, Fork, Pauser
 from harness.process.view import View
 from harness.results.codes import Code
-from harness.results.schema import EvaluationError, Status
+from harness.results.schema import Diagnostic, EvaluationError, Status
 from harness.spec.languages import LANGUAGES
 from harness.worker.protocol import Load, ModelCall, RaisedException, Reply, Request, Response, Settle, Start
 
@@ -105,8 +105,16 @@ class WorkerClient:
     @property
     def can_pause(self) -> bool:
         """Whether stopping its processes now would leave the device idle."""
-        requests = [self._unanswered, *(each.request for each in self._pending)]
-        return self.builds.is_busy or all(request.pausable for request in requests if request)
+        return self.builds.is_busy or all(request.pausable for request in self._open_requests)
+
+    @property
+    def can_interrupt(self) -> bool:
+        """Whether stopping its processes now would change no answer, though the device may go on working."""
+        return not any(request.goes_by_clock for request in self._open_requests)
+
+    @property
+    def _open_requests(self) -> list[Request[Any]]:
+        return [each for each in (self._unanswered, *(one.request for one in self._pending)) if each]
 
     @contextlib.contextmanager
     def stopped_when_idle(self) -> Iterator[None]:
@@ -276,7 +284,13 @@ class WorkerClient:
         if kind == "SystemExit":
             return self._error("crash", Code.CRASH, message, kind)
         code = Code.IMPORT_FAILED if isinstance(request, Load) else Code.EXCEPTION
-        return self._error("runtime_error", code, message, kind)
+        error = self._error("runtime_error", code, message, kind)
+        if raised.compiler_message and not self.is_reference:
+            file, line = self._user_frame(raised.frames)
+            error.diagnostic = Diagnostic(
+                file, line, raised.compiler_message.strip()[:_MESSAGE_CHARS], self._source_line(file, line)
+            )
+        return error
 
     def _user_frame(self, frames: Sequence[tuple[str, int]]) -> tuple[str | None, int | None]:
         """Return the innermost frame that lies in one of the user's files."""
@@ -287,7 +301,7 @@ class WorkerClient:
 
     def _place(self, frames: Sequence[tuple[str, int]]) -> str:
         file, number = self._user_frame(frames)
-        if not (file and number):
-            return "."
-        line = self._files[file].split("\n")[number - 1]
-        return f", at {file}:{number}:\n    {line.strip()[:200]}"
+        return f", at {file}:{number}:\n    {self._source_line(file, number)}" if file else "."
+
+    def _source_line(self, file: str | None, number: int | None) -> str | None:
+        return self._files[file].split("\n")[number - 1].strip()[:200] if file and number else None

@@ -1,7 +1,11 @@
 """Builds a solution without judging it. This needs no GPU, and a problem only for constructor arguments."""
 
 import contextlib
+import math
+import time
+from typing import Any
 
+from harness.clients.jit_cache import JitCache
 from harness.clients.runtime import Runtime
 from harness.clients.worker import WorkerClient, WorkerError
 from harness.pipeline.stages import recording, report_caught_build_failure, require_valid_syntax, timed_stage
@@ -10,7 +14,8 @@ from harness.process.locks import BuildPauser
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError, Result, new_result
 from harness.spec.job import CompileJob, Progress, no_progress
-from harness.worker.protocol import Construct, Load, TriggerBuild
+from harness.spec.languages import uses_triton
+from harness.worker.protocol import Construct, CountKernels, Load, Request, StartDryRun, TriggerBuild
 
 # A call that only looks for a build ahead of the judge gets this long. The judge makes any that it misses.
 _SEARCH_SECONDS = 5
@@ -23,6 +28,8 @@ def compile_solution(runtime: Runtime, job: CompileJob, progress: Progress = no_
     worker = None
     with recording(result), timed_stage(result, "load"):
         require_valid_syntax(result, job.solution)
+        if is_dry_run := job.is_for_gpu and uses_triton(job.solution.files.values()):
+            runtime.expect_meta_tensors()
         with (
             contextlib.closing(
                 runtime.start_worker(job.problem, job.solution, job.policy, None, progress)
@@ -31,7 +38,7 @@ def compile_solution(runtime: Runtime, job: CompileJob, progress: Progress = no_
         ):
             worker.pauser, result.build = pauser, worker.builds.record
             try:
-                obstacle = _reach_builds(worker, job)
+                obstacle = _dry_run(runtime, worker, job) if is_dry_run else _reach_builds(worker, job)
             finally:
                 result.containment = worker.containment
         if worker.builds.last_failed:
@@ -47,13 +54,57 @@ def compile_solution(runtime: Runtime, job: CompileJob, progress: Progress = no_
     return result
 
 
-def _reach_builds(worker: WorkerClient, job: CompileJob) -> WorkerError | None:
-    """Import, construct and call the solution as far as possible, and return what stopped that.
+def is_settled(compiled: Result) -> bool:
+    """Return whether Triton has rejected a kernel that a GPU would have been asked to launch too."""
+    return compiled.status == "compile_error" and compiled.build.path == "triton"
 
-    Raise EvaluationError for a failure that would happen on any machine.
-    """
+
+def _dry_run(runtime: Runtime, worker: WorkerClient, job: CompileJob) -> WorkerError | None:
+    """Compile the Triton kernels that one call launches, and return what stopped that call."""
+    capability, record = runtime.builds.toolchain.native_archs[0], worker.builds.record
+    cache, started = JitCache(runtime, job, job.solution, capability), time.perf_counter()
+    cache.restore(worker)
+    worker.post(StartDryRun(capability))
+    if job.only_fill_cache:
+        limit = job.policy.call_timeout
+        worker.timeout = min(worker.timeout, limit.floor if limit else math.inf)
+    obstacle = _load(worker, job) or _construct(worker, job) or _call(worker, job)
+    # An extension's functions get no real tensors here, so they may lead the call astray.
+    # With GPUs of several kinds, the judge's may be of another.
+    is_certain = not record.count and len(runtime.builds.toolchain.native_archs) == 1
+    is_rejected = bool(obstacle and obstacle.diagnostic and is_certain)
+    if not is_rejected and obstacle and (obstacle.is_fatal or not worker.recovers()):
+        return obstacle
+    count = worker.ask(CountKernels())
+    if (count or is_rejected) and not record.count:
+        record.path, record.seconds = "triton", time.perf_counter() - started
+    record.count += count
+    if obstacle and obstacle.diagnostic and (is_rejected or not job.only_fill_cache):
+        raise obstacle
+    cache.save(worker)
+    record.keys.append(cache.key)
+    return obstacle
+
+
+def _reach_builds(worker: WorkerClient, job: CompileJob) -> WorkerError | None:
+    """Import, construct and call the solution until it has built something, and return what stopped that."""
+    if obstacle := _load(worker, job):
+        return obstacle
+    # A first call on meta tensors imports much of torch, which takes seconds.
+    may_build = any("cpp_extension" in text for text in job.solution.files.values())
+    if job.only_fill_cache and (worker.builds.record.count or not may_build):
+        return None
+    if (obstacle := _construct(worker, job)) or worker.builds.record.count:
+        return obstacle
+    if job.only_fill_cache:
+        worker.timeout = min(worker.timeout, _SEARCH_SECONDS)
+    return _call(worker, job)
+
+
+def _load(worker: WorkerClient, job: CompileJob) -> WorkerError | None:
+    """Raise EvaluationError for a failure that would happen on any machine."""
     try:
-        worker.ask(Load(job.problem, job.solution, {}, seed=0))
+        worker.ask(Load(job.problem, job.solution, job.constants, seed=0))
     except WorkerError as error:
         # Without the problem, a name may be missing only because the reference would have defined it.
         if (
@@ -64,16 +115,20 @@ def _reach_builds(worker: WorkerClient, job: CompileJob) -> WorkerError | None:
         ):
             return error
         raise EvaluationError("compile_error", error.finding.code, str(error)) from None
-    # A first call on meta tensors imports much of torch, which takes seconds.
-    may_build = any("cpp_extension" in text for text in job.solution.files.values())
-    if job.only_fill_cache and (worker.builds.record.count or not may_build):
-        return None
+    return None
+
+
+def _construct(worker: WorkerClient, job: CompileJob) -> WorkerError | None:
+    return _obstacle(worker, Construct("main", job.constants, seed=0), job)
+
+
+def _call(worker: WorkerClient, job: CompileJob) -> WorkerError | None:
+    return _obstacle(worker, TriggerBuild("main", job.constants, job.policy.timing.mode == "train"), job)
+
+
+def _obstacle(worker: WorkerClient, request: Request[Any], job: CompileJob) -> WorkerError | None:
     try:
-        worker.ask(Construct("main", {}, seed=0))
-        if not worker.builds.record.count:
-            if job.only_fill_cache:
-                worker.timeout = min(worker.timeout, _SEARCH_SECONDS)
-            worker.ask(TriggerBuild("main"))
+        worker.ask(request)
     except WorkerError as error:
         return None if error.exception == "KeyError" and not job.problem else error
     return None

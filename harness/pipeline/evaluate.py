@@ -83,7 +83,7 @@ class Evaluation:
         self.job, self.slot, self.target = job, slot, session.target
         self._runtime, self._result, self._session, self._progress = runtime, result, session, progress
         self._lease = (
-            SharedDeviceLease(self.target.uuid or self.target.type, progress, slot, self.target.synchronize)
+            SharedDeviceLease(self.target.uuid or self.target.type, progress, slot, self.target)
             if slot
             else DeviceLease(self.target.uuid, progress)
         )
@@ -94,7 +94,7 @@ class Evaluation:
         self._memory = DeviceMemory(session)
         self._baselines: list[Baseline] = []
         self._spares = spares
-        self._jit_cache = JitCache(runtime, job, job.solution, self.target)
+        self._jit_cache = JitCache(runtime, job, job.solution, self.target.architecture)
         self._sampler: Sampler | None = None
         self._cleanup = contextlib.ExitStack()
 
@@ -259,13 +259,17 @@ class Evaluation:
     def time(self) -> None:
         self._measure(self._sampler)
         for workload in self.job.timed_workloads[1:]:
+            # The next models may take the place of those that the comparisons need.
+            self.compare_timed_calls()
             instance = self.checks.checked_cases.get(workload.case, self.main)
             if workload.phase == "forward":
                 self.pair.models.construct(instance)
                 self._prepare_baselines(instance)
             try:
                 with instance.running(workload):
-                    self._measure(self._warm_sampler(instance))
+                    self._sampler = self._warm_sampler(instance)
+                    self._measure(self._sampler)
+                    self.compare_timed_calls()
             except EvaluationError as error:
                 raise error.within(f"In the {workload.phase} pass of case {workload.case!r}") from None
         measure.subtract_clock_overhead(self.pair)
@@ -275,6 +279,10 @@ class Evaluation:
             else _PROCESSES_PER_JUDGE + len(self._spares.workers)
         )
         self.target.report_conditions(self._result, of_judges + len(self._baselines))
+
+    def compare_timed_calls(self) -> None:
+        if sampler := self._sampler:
+            skip_on_oom(lambda *_: sampler.compare_remaining(), "timing", self.pair, sampler.instance)
 
     def profile(self) -> None:
         measure.trace(self.pair, self.main)
@@ -393,6 +401,7 @@ STAGES: tuple[Stage[Evaluation], ...] = (
     # The device is kept from the timing on, because pausing the other judges again is slower than tracing.
     Stage("profile", "finding which kernels ran", _ALONE, Evaluation.profile),
     Stage("profile", "reading the GPU's counters", _ALONE, Evaluation.analyse_kernels, _profiles_a_gpu),
+    Stage("time", "comparing the timed calls", _SHARED, Evaluation.compare_timed_calls, _is_timed),
     _check_stage("check", "trying extreme inputs", _SHARED, Step.LAST),
     Stage("probe", "probing other calls", _SHARED, Evaluation.probe, _is_probed),
 )

@@ -51,8 +51,11 @@ class Judge:
         self._session: ReferenceSession | None = None
         self._spares = SpareWorkers(runtime)
 
-    def evaluate(self, job: Job, progress: Progress = no_progress) -> Result:
-        """Raise UsageError for an unknown case or constant. Every other failure ends in a status."""
+    def evaluate(self, job: Job, progress: Progress = no_progress, rejection: Result | None = None) -> Result:
+        """Raise UsageError for an unknown case or constant. Every other failure ends in a status.
+
+        `rejection` is a builder's result that settles the verdict. No worker is started then.
+        """
         result = new_result(job.problem, job.solution, job.policy)
         result.versions = self._runtime.versions
         result.seed = new_seed() if job.options.seed is None else job.options.seed
@@ -72,6 +75,9 @@ class Judge:
             del result.device["uuid"]
             require_set_rules(job, target.capability)
             require_valid_syntax(result, job.solution)
+            if rejection:
+                result.containment = rejection.containment
+                raise EvaluationError.of_compiler(rejection.build.diagnostics[0])
 
             def prepare(job: Job) -> Evaluation:
                 session = self._session_for(job, target)
@@ -94,6 +100,8 @@ class Judge:
             result.score = home_score(job.policy.score, result.timings, rules)
         used = (evaluations[0].solution_worker, evaluations[0].reference_reads) if evaluations else (None, ())
         record_surroundings(self._runtime, job, result, *used)
+        if rejection:
+            result.dependencies = rejection.dependencies
         return result
 
     def _check_accesses(self, job: Job, result: Result, progress: Progress) -> None:

@@ -46,6 +46,11 @@ def recording(result: Result, redact: bool = False) -> Iterator[None]:
         try:
             yield
         except EvaluationError as error:
+            if error.diagnostic:
+                result.build.diagnostics.insert(0, error.diagnostic)
+                error = EvaluationError(
+                    "compile_error", Code.COMPILE_ERROR, f"{error.context}{error.diagnostic}"
+                )
             result.status = error.status
             result.findings.insert(0, error.finding)
         except Exception as error:

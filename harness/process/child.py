@@ -282,8 +282,8 @@ class ForkRequest:
     entry_point: str
     # None for the harness's own code, which needs no limits.
     limits: Limits | None = None
-    # Runs in the fork server first, so that this child and all later ones inherit what it loads.
-    preload: Callable[[], None] | None = None
+    # These run in the fork server first, so that this child and all later ones inherit what they load.
+    preloads: Collection[Callable[[], None]] = ()
 
 
 class ForkServer:

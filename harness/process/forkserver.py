@@ -101,8 +101,8 @@ class _Server:
         main, requests, control, output = self._parent.descriptors
         folder = self._scratch / str(next(self._numbers))
         folder.mkdir()
-        if request.preload:
-            request.preload()
+        for preload in request.preloads:
+            preload()
         # Keeps a child's garbage collector from walking, and so copying, all of torch's objects.
         gc.freeze()
         if (pid := os.fork()) == 0:

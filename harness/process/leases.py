@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 from typing import Protocol
@@ -14,6 +14,8 @@ from harness.process.locks import RWLock, TimingLock
 from harness.spec.job import Progress
 
 _LONG_CALL_SECONDS = 0.04
+# A call that is stopped waits this long for the device to fall idle. Failing that, it runs on for a while.
+_SETTLE_SECONDS, _RETRY_SECONDS = 0.04, 0.1
 
 
 class Need(Enum):
@@ -35,6 +37,17 @@ class Pausable(Protocol):
 
     @property
     def can_pause(self) -> bool: ...
+
+    @property
+    def can_interrupt(self) -> bool: ...
+
+
+class Device(Protocol):
+    """A target, as a lease sees it."""
+
+    def synchronize(self) -> None: ...
+
+    def is_seen_idle(self) -> bool: ...
 
 
 class DeviceLease:
@@ -114,11 +127,10 @@ class SharedDeviceLease(DeviceLease):
 
     _device: RWLock
 
-    def __init__(
-        self, device_id: str, progress: Progress, slot: JudgeSlot, synchronize: Callable[[], None]
-    ) -> None:
+    def __init__(self, device_id: str, progress: Progress, slot: JudgeSlot, target: Device) -> None:
         super().__init__(device_id, progress)
-        self._slot, self._synchronize = slot, synchronize
+        self._slot, self._target = slot, target
+        self._next_interruption = 0.0
         self._workers: list[Pausable] = []
         # These run only while the device is shared, so that no judge waits for one before it times.
         self._spares: list[Pausable] = []
@@ -159,7 +171,7 @@ class SharedDeviceLease(DeviceLease):
         _signal(self._spares, signal.SIGCONT)
 
     def pause_if_needed(self) -> None:
-        """Let a waiting timing go first. A model that is running can't be stopped, so the timing waits."""
+        """Let a waiting timing go first. A kernel that is running can't be stopped, so the timing waits."""
         if self._exclusive_since is not None:
             return
         now, activities = time.monotonic(), self._slot.activities()
@@ -167,6 +179,8 @@ class SharedDeviceLease(DeviceLease):
         self.seconds_lost += (now - self._accounted_until) * (1 - 1 / max(1, active))
         self._accounted_until = now
         if not all(worker.can_pause for worker in self._workers):
+            if self._pause_in_call():
+                return
             if not self._is_in_long_call and now - self._pausable_at > _LONG_CALL_SECONDS:
                 self._is_in_long_call = True
                 self._slot.set_activity(Activity.LONG_CALL)
@@ -180,6 +194,33 @@ class SharedDeviceLease(DeviceLease):
         if must_yield and self._device.has_waiting_writer():
             self._acquire_shared()
         self._pausable_at = time.monotonic()
+
+    def _pause_in_call(self) -> bool:
+        """Pause a call that is busy on the host, as one that compiles or hangs there is. Return if it was."""
+        started = time.monotonic()
+        is_free = started >= self._next_interruption
+        if not (
+            is_free
+            and all(each.can_interrupt for each in self._workers)
+            and self._device.has_waiting_writer()
+        ):
+            return False
+        _signal(self._workers, signal.SIGSTOP)
+        try:
+            while (
+                not (is_idle := self._target.is_seen_idle()) and time.monotonic() < started + _SETTLE_SECONDS
+            ):
+                time.sleep(0.001)
+            self.seconds_lost += time.monotonic() - started
+            self._accounted_until = time.monotonic()
+            if is_idle:
+                self._is_in_long_call = False
+                self._acquire_shared()
+            else:
+                self._next_interruption = time.monotonic() + _RETRY_SECONDS
+            return is_idle
+        finally:
+            _signal(self._workers, signal.SIGCONT)
 
     def close(self) -> dict[str, float]:
         self._timing.release()
@@ -196,7 +237,7 @@ class SharedDeviceLease(DeviceLease):
         started = time.monotonic()
         _signal([*self._workers, *self._spares], signal.SIGSTOP)
         try:
-            self._synchronize()
+            self._target.synchronize()
             self._release_device()
             yield
             self._is_held = True

@@ -60,6 +60,9 @@ class EvaluationError(HarnessError):
         super().__init__(message)
         self.status: Status = status
         self.finding = Finding(str(code), "note" if status == "not_run" else "error", message)
+        # Set if a call failed because a kernel didn't compile. A check may still excuse that call.
+        self.diagnostic: Diagnostic | None = None
+        self.context = ""
 
     def __reduce__(self) -> tuple[type["EvaluationError"], tuple[Status, str, str]]:
         return EvaluationError, (self.status, self.finding.code, str(self))
@@ -69,6 +72,12 @@ class EvaluationError(HarnessError):
         """Make a failure of a finding, at its place."""
         return cls(status, finding.code, finding.message).at(finding.file, finding.line)
 
+    @classmethod
+    def of_compiler(cls, diagnostic: "Diagnostic") -> Self:
+        error = cls("compile_error", Code.COMPILE_ERROR, str(diagnostic))
+        error.diagnostic = diagnostic
+        return error
+
     def at(self, file: str | None, line: int | None) -> Self:
         """Record the place in the user's source."""
         self.finding = dataclasses.replace(self.finding, file=file, line=line)
@@ -76,7 +85,7 @@ class EvaluationError(HarnessError):
 
     def within(self, context: str) -> Self:
         """Put words in front of the message that say where it happened."""
-        self.args = (f"{context}: {self}",)
+        self.args, self.context = (f"{context}: {self}",), f"{context}: {self.context}"
         self.finding = dataclasses.replace(self.finding, message=str(self))
         return self
 
@@ -118,7 +127,7 @@ class KernelResources:
 
 @dataclass
 class Build:
-    path: Literal["cache", "slim", "stock"] | None = None
+    path: Literal["cache", "slim", "stock", "triton"] | None = None
     reason: str | None = None
     seconds: Number | None = None
     count: StrictInt = 0

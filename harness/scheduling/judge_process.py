@@ -47,11 +47,11 @@ class JudgeProcess:
             child.send(slot)
         return child
 
-    def evaluate(self, job: Job, progress: Progress = no_progress) -> Result:
+    def evaluate(self, job: Job, progress: Progress = no_progress, rejection: Result | None = None) -> Result:
         raise_if_cancelled()
         child, is_reusable = self.start(), False
         try:
-            child.send(job)
+            child.send((job, rejection))
             while isinstance(answer := child.receive_trusted(cancellable=True), str):
                 progress(answer)
             result, is_reusable = cast(tuple[Result, bool], answer)
@@ -92,7 +92,8 @@ def main(parent: Channel) -> None:
 
         judge = Judge(runtime, parent.receive_pickled())
         while True:
-            result = judge.evaluate(parent.receive_pickled(), send)
+            job, rejection = parent.receive_pickled()
+            result = judge.evaluate(job, send, rejection)
             is_reusable = result.status != "harness_error"
             # A fault in a kernel that `get_inputs` ran breaks this process's CUDA context for good.
             try:

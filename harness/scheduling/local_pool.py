@@ -149,7 +149,7 @@ class LocalPool:
                 )
                 if is_cleared and judge.device == own_device:
                     other.close()
-            return process.evaluate(job, progress)
+            return process.evaluate(job, progress, compiled.rejection if compiled else None)
 
     @contextlib.contextmanager
     def _holding_machine(self, exclusive: bool) -> Iterator[None]:

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Protocol, Self, TypeVar
 
 from harness.clients.runtime import Runtime
 from harness.errors import NodeLostError
-from harness.pipeline.compile import compile_solution
+from harness.pipeline.compile import compile_solution, is_settled
 from harness.process import cancellation
 from harness.results.codes import Code
 from harness.results.paths import Roots, error_result
@@ -72,6 +72,11 @@ class Compiled:
     # The built libraries, for a judge on another machine.
     cache_entries: Mapping[str, bytes] = field(default_factory=dict)
 
+    @property
+    def rejection(self) -> Result | None:
+        """Its result, if that settles the verdict, so that a judge needn't run the solution."""
+        return self.result if is_settled(self.result) else None
+
 
 class Pool(Protocol):
     """One machine's builders and judges. A method raises NodeLostError if the machine has gone.
@@ -121,7 +126,7 @@ class InProcessPool:
         from harness.pipeline.judge import Judge
 
         self._judge = self._judge or Judge(self._runtime)
-        return self._judge.evaluate(job, progress)
+        return self._judge.evaluate(job, progress, compiled.rejection if compiled else None)
 
     def close(self) -> None:
         if self._judge:
@@ -227,12 +232,28 @@ class Scheduler:
         for _ in range(_MAX_LOST_NODES):
             with contextlib.suppress(NodeLostError):
                 if not compiled and (self._build_ahead or not self._has_idle_judge()):
-                    ahead = CompileJob(job.solution, job.problem, job.policy, only_fill_cache=True)
-                    compiled = self._build(ahead, progress)
+                    compiled = self._build(self._ahead_of(job), progress)
                 return _with_build_of(compiled, self._judge(job, compiled, progress))
         message = f"{_MAX_LOST_NODES} nodes were lost while they had this solution. Run the batch again."
         error = EvaluationError("harness_error", Code.NODE_LOST, message)
         return error_result(error, job.problem, job.solution, job.policy)
+
+    def _ahead_of(self, job: Job) -> CompileJob:
+        devices = [judge.info.device for judge in self._judges]
+        is_for_gpu = (
+            bool(devices)
+            and all(each.startswith("cuda") for each in devices)
+            and job.options.device.startswith(("auto", "cuda"))
+        )
+        constants = job.workloads[0].constants
+        return CompileJob(
+            job.solution,
+            job.problem,
+            job.policy,
+            only_fill_cache=True,
+            constants=constants,
+            is_for_gpu=is_for_gpu,
+        )
 
     def evaluate_all(
         self,
@@ -352,6 +373,8 @@ class Scheduler:
                 )
                 return result, judge.info
 
+        if compiled and compiled.rejection:
+            return attempt(0, Isolation.NONE)[0]
         too_large = job.problem.hash in self._too_large
         memory_bytes = math.inf if too_large else self._estimate_memory(job)
         result, judge = attempt(memory_bytes, Isolation.DEVICE if too_large else Isolation.NONE)
@@ -444,7 +467,9 @@ class Scheduler:
 
 def _with_build_of(compiled: Compiled | None, result: Result) -> Result:
     """Report the build that was made ahead, rather than the judge's hit in the cache."""
-    if compiled and compiled.result.build.path and result.build.path == "cache":
-        build = compiled.result.build
+    if not compiled:
+        return result
+    build = compiled.result.build
+    if build.path and result.build.path == ("cache" if build.path != "triton" else None):
         result.build = dataclasses.replace(result.build, path=build.path, seconds=build.seconds)
     return result

@@ -145,3 +145,6 @@ class CompileJob:
     policy: Policy = field(default_factory=Policy)
     # If so, a solution that builds at import, or seems to build nothing, isn't constructed.
     only_fill_cache: bool = False
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    # Whether it will run on a real GPU. Triton's kernels are compiled only then.
+    is_for_gpu: bool = True

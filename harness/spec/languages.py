@@ -26,6 +26,10 @@ def languages_in(texts: Iterable[str]) -> list[str]:
     return [name for name in LANGUAGES.values() if name in map(language_of, imported)]
 
 
+def uses_triton(texts: Iterable[str]) -> bool:
+    return "Triton" in languages_in(texts)
+
+
 def language_of(module: str) -> str | None:
     return next((name for top, name in LANGUAGES.items() if f"{module}.".startswith(f"{top}.")), None)
 

@@ -108,6 +108,15 @@ class Target(ABC):
     capability: str | None = None
     cores: int | None = None
 
+    def is_seen_idle(self) -> bool:
+        """Return True only if no process has work on the device. This may take a few milliseconds."""
+        return False
+
+    @property
+    def architecture(self) -> str:
+        """What its code is compiled for."""
+        return self.capability or self.name
+
     def __str__(self) -> str:
         return f"{self.type}:{self.index}" if self.is_numbered else self.type
 

@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import re
 import statistics
+import time
 import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -45,6 +46,9 @@ _THROTTLE_CAUSES = {
 _TRACED_CALLS, _LONG_CALL_MS = 3, 100
 # The clock's overhead is measured on this many short kernels, each queued behind a longer one.
 _PROBES, _PROBE_MS, _PROBE_HEAD_START_MS = 31, 0.002, 0.2
+# A launch and its wait take up to 0.3 ms on an idle GPU, and 2 ms beside another context's work. The gaps let
+# that context have its turn.
+_IDLE_LAUNCHES, _IDLE_LAUNCH_SECONDS, _IDLE_GAP_SECONDS = 4, 0.0007, 0.0002
 
 
 class CudaTarget(Target):
@@ -182,6 +186,21 @@ class CudaTarget(Target):
         if torch.cuda.is_initialized():
             torch.cuda.synchronize(self.index)
 
+    def is_seen_idle(self) -> bool:
+        """Contexts take turns, so a kernel waits for a whole time slice if another has any work."""
+        import torch
+
+        if not torch.cuda.is_initialized() or self._is_under_mps():
+            return False
+        for _ in range(_IDLE_LAUNCHES):
+            time.sleep(_IDLE_GAP_SECONDS)
+            started = time.perf_counter()
+            torch.cuda._sleep(1)
+            self.synchronize()
+            if time.perf_counter() - started > _IDLE_LAUNCH_SECONDS:
+                return False
+        return True
+
     def load_libraries(self, problem_source: str) -> None:
         """Load cuBLAS and cuDNN, which takes half a second, and the harness's own kernel."""
         import torch
@@ -237,7 +256,13 @@ class CudaTarget(Target):
     def reserved_bytes(self) -> int:
         import torch
 
-        return torch.cuda.memory_reserved()
+        # `memory_reserved` flattens every statistic first, which takes longer than a small call.
+        return int(
+            torch.cuda.memory_stats_as_nested_dict()
+            .get("reserved_bytes", {})
+            .get("all", {})
+            .get("current", 0)
+        )
 
     def release_cached_memory(self) -> None:
         import torch

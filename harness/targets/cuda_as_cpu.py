@@ -10,7 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 
-def _moved(value: Any, device: str) -> Any:
+def moved(value: Any, device: str) -> Any:
     return (
         device if isinstance(value, str | torch.device) and str(value).partition(":")[0] == "cuda" else value
     )
@@ -19,7 +19,7 @@ def _moved(value: Any, device: str) -> Any:
 class _CudaAsCpu(TorchFunctionMode):
     def __init__(self, device: str) -> None:
         super().__init__()
-        self._move = functools.partial(_moved, device=device)
+        self._move = functools.partial(moved, device=device)
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is torch.Tensor.cuda:
@@ -38,7 +38,7 @@ def cuda_as_cpu(device: str = "cpu") -> Iterator[None]:
 
     class Generator(usual):  # type: ignore[misc]
         def __new__(cls, device: Any = "cpu") -> Any:
-            return super().__new__(cls, _moved(device, "cpu"))
+            return super().__new__(cls, moved(device, "cpu"))
 
     with (
         _CudaAsCpu(device),

@@ -28,7 +28,7 @@ class Baseline:
         self.has_failed = False
         # The names of its parameters, by the paths of their gradients.
         self.gradients: dict[str, str] = {}
-        self._jit_cache = JitCache(pair.runtime, pair.job, solution, pair.target)
+        self._jit_cache = JitCache(pair.runtime, pair.job, solution, pair.target.architecture)
         if solution:
             worker = pair.runtime.start_worker(
                 pair.problem, solution, pair.policy, pair.target, pair.progress

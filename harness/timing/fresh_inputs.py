@@ -34,6 +34,7 @@ class FreshInputs:
             if one.numel() > 64
         )
         self._rotation = None
+        self._ahead: list[Inputs] = []
         size = sum(tensor.nbytes for tensor in first.tensors)
         if self._free and (seconds > _QUICK_DRAW_SECONDS + size / _QUICK_BYTES_PER_SECOND or repeats):
             sets = [first, second, self._draw()] if size * _ROTATED_SETS < _MAX_ROTATED_BYTES else [first]
@@ -45,7 +46,14 @@ class FreshInputs:
             )
             pair.result.report(Code.ROTATED_INPUTS, message)
 
+    def draw_ahead(self, count: int) -> None:
+        """Draw now what would otherwise be drawn while the device is held."""
+        self._ahead += [self._draw_new() for _ in range(count)]
+
     def draw(self) -> Inputs:
+        return self._ahead.pop() if self._ahead else self._draw_new()
+
+    def _draw_new(self) -> Inputs:
         if self._rotation is None:
             return self._draw()
         inputs = next(self._rotation)

@@ -11,20 +11,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import psutil
 
 from harness.clients.model import CallResult, ModelClient
+from harness.clients.worker import WorkerError
 from harness.correctness.randomness import is_repeated
-from harness.results.codes import Code
+from harness.results.schema import EvaluationError
 from harness.spec.policy import TimingPolicy
 from harness.timing import statistics, stopping
 from harness.timing.baselines import Baseline
+from harness.timing.comparisons import TimedComparisons
 from harness.timing.fresh_inputs import FreshInputs
 from harness.timing.statistics import Sample
 from harness.trials.conduct import require_clean_call
-from harness.trials.examine import require
 from harness.trials.pair import ModelPair
 from harness.trials.trial import Instance, Trial
-from harness.worker.call import Timed
+from harness.worker.call import Call, Timed
 from harness.worker.protocol import Checkpoint, Repeat
-from harness.worker.tensors import Inputs
+from harness.worker.tensors import ALIGNMENT, Inputs
 
 _WARMUP_ROUNDS = 3
 # After the tight loop, one round with a call this long is warm-up enough.
@@ -44,7 +45,13 @@ _DEVICE_BUDGET_SHARE, _MIN_DEVICE_ROUNDS, _MAX_DEVICE_ROUNDS = 0.25, 3, 30
 # A head start this long hides any launches that are worth tuning a kernel behind.
 _MAX_HEAD_START_MS = 20.0
 # A virtual machine's core often stalls for this long in the middle of a call.
-_HOST_DELAY_MS = 0.5
+_HOST_DELAY_MS = 0.3
+# A side makes this many calls in a row. With more, a drift of the machine would fall on one side alone.
+_BURST_CALLS = 5
+# That is done only if they take this long and this much memory at most. Longer calls gain little from it.
+_MAX_BURST_MS, _MAX_BURST_BYTES = 5.0, 256 << 20
+# Enough inputs for most timings are drawn beforehand, if they fit in that memory too.
+_ROUNDS_DRAWN_AHEAD = 55
 
 REFERENCE, SOLUTION = "the reference", "the solution"
 # By the name of a side or of a baseline.
@@ -76,7 +83,9 @@ class Sampler:
         self._draw: Callable[[], Inputs] = functools.partial(pair.draw, instance)
         self._random = random.Random(pair.seeds.next("rounds"))
         self._rounds = self.input_bytes = 0
-        self._can_repeat = self._is_warm = False
+        self._can_repeat = self._is_warm = self._can_burst = False
+        self._fresh: FreshInputs | None = None
+        self._comparisons = TimedComparisons(pair)
 
     @property
     def _sides(self) -> list[_Side]:
@@ -88,10 +97,24 @@ class Sampler:
 
     def sample(self) -> tuple[Samples, Samples]:
         """Return the samples of whole calls, and those by the device's own clock if it has one."""
+        try:
+            return self._sample()
+        except EvaluationError as error:
+            # A wrong answer says more than a clock's fault that came after it.
+            if not isinstance(error, WorkerError):
+                self.compare_remaining()
+            raise
+
+    def compare_remaining(self) -> None:
+        """Compare the outputs that were put aside during `sample`. That needs no device to itself."""
+        self._comparisons.finish()
+
+    def _sample(self) -> tuple[Samples, Samples]:
         policy = self._pair.policy.timing
-        self._draw = FreshInputs(self._pair, self.instance).draw
+        self._draw = (self._fresh or FreshInputs(self._pair, self.instance)).draw
         with _one_at_a_time(self.clients, pin=not self._pair.target.runs_on_host):
             latest = self._take_warmup_rounds()
+            self._can_burst &= _BURST_CALLS * max(each.ms for each in latest) <= _MAX_BURST_MS
             if not self._pair.target.has_own_clock:
                 return self._take_rounds(policy), {}
             brief = dataclasses.replace(
@@ -116,21 +139,26 @@ class Sampler:
         reference, solution, empty = samples[REFERENCE], samples[SOLUTION], list[Sample]()
         deadline, done = time.monotonic() + policy.budget_seconds, False
         while not done:
-            trial, latest = self._round(head_start_ms)
-            for name, sample in latest.items():
-                samples[name].append(sample)
+            count = _BURST_CALLS if self._can_burst and not empty else 1
+            trials, latest = self._rounds_of(
+                min(count, max(1, policy.max_rounds - len(reference))), head_start_ms
+            )
+            for name, taken in latest.items():
+                samples[name] += taken
             times = [each.ms for each in reference], [each.ms for each in solution]
             host_share = _host_share(samples, on_device) if on_device else float(not head_start_ms)
             is_late = time.monotonic() > deadline
             done = bool(empty) or stopping.has_enough(policy, *times, is_late, host_share, earliest)
-            if done or len(reference) <= compared_rounds or self._random.random() < _COMPARED_SHARE:
-                self._compare(trial)
+            for number, trial in enumerate(trials, len(reference) - len(trials) + 1):
+                is_last = done and trial.is_latest
+                if is_last or number <= compared_rounds or self._random.random() < _COMPARED_SHARE:
+                    self._comparisons.add(trial, self._rounds - len(reference) + number)
             rehearsals = self._all_sides[1].rehearsals
             if done and not statistics.clock_check(reference, solution, empty, rehearsals):
                 call = dataclasses.replace(
                     trial.call, skips_forward=True, backward=False, timed=Timed(rehearsals, head_start_ms)
                 ).reporting(gradients={})
-                empty.append(_sample_of(self._pair.solution.run(call, trial.inputs)))
+                empty += _samples_of(_run(self._pair.solution, [(call, trial.inputs)]), 0)
                 done = False
         return {side.name: samples[side.name] for side in self._sides}
 
@@ -164,7 +192,8 @@ class Sampler:
         self._can_repeat = not (works_in_place or self.instance.is_stateful)
         if self._is_backward or not self._can_repeat:
             return
-        seconds = self._pair.policy.timing.warmup_seconds
+        # A shared device is kept warm by the other judges, who would only wait for this loop.
+        seconds = self._pair.policy.timing.warmup_seconds * (not self._pair.reference.session.shares_device)
         for side in self._sides:
             is_tested = side.name == SOLUTION and "replay" in self._pair.policy.checks
             with side.guarded():
@@ -179,6 +208,20 @@ class Sampler:
             with side.guarded():
                 side.client.worker.wait()
         self._is_warm = True
+        self._prepare_bursts(first.expected)
+
+    def _prepare_bursts(self, expected: CallResult) -> None:
+        # In another order, the same outputs need other padding.
+        output_bytes = expected.report.outputs.size + ALIGNMENT * len(expected.outputs)
+        is_small = _BURST_CALLS * (self.input_bytes + output_bytes) <= _MAX_BURST_BYTES
+        # A set's check may allow larger outputs than the reference's.
+        self._can_burst = is_small and self._can_rehearse() and not self.instance.inputs.check_outputs
+        if self._can_burst:
+            for side in self._sides:
+                with side.guarded():
+                    side.client.reserve_burst(_BURST_CALLS, output_bytes)
+            self._fresh = FreshInputs(self._pair, self.instance)
+            self._fresh.draw_ahead(min(_ROUNDS_DRAWN_AHEAD, _MAX_BURST_BYTES // max(1, self.input_bytes)))
 
     def _can_rehearse(self) -> bool:
         target = self._pair.target
@@ -196,44 +239,57 @@ class Sampler:
             affordable = _MAX_REHEARSED_BACKWARD_MS / max(longest_ms, 1e-3)
         return min(_MAX_REHEARSALS, int(affordable))
 
-    def _round(self, head_start_ms: float = 0) -> tuple[Trial, dict[str, Sample]]:
-        pair, inputs = self._pair, self._draw()
-        call = pair.new_call(self.instance, timed=Timed())
+    def _round(self) -> tuple[Trial, dict[str, Sample]]:
+        trials, samples = self._rounds_of(1)
+        return trials[0], {name: taken[0] for name, taken in samples.items()}
+
+    def _rounds_of(self, count: int, head_start_ms: float = 0) -> tuple[list[Trial], Samples]:
+        """Take several rounds with one request to each side, or one round if they can't be taken so."""
+        drawn = [self._draw() for _ in range(count)]
+        if count > 1 and not all(client.can_stage(each) for client in self.clients for each in drawn):
+            self._can_burst = False
+            return self._rounds_of(1, head_start_ms)
+        plain = [self._pair.new_call(self.instance, timed=Timed(0, head_start_ms)) for _ in drawn]
         # Rehearsals aren't compared. With a fixed number, a fault in every other call could hide in them.
         further = self._random.randint(0, 1)
-        calls = {
-            side.name: dataclasses.replace(
-                call, timed=Timed(side.rehearsals and side.rehearsals + further, head_start_ms)
-            ).reporting(gradients=side.gradients if self._is_backward else {})
-            for side in self._sides
-        }
+        calls = {side.name: self._calls_for(side, plain, further) for side in self._sides}
         if self.instance.is_stateful:
-            self._reference.worker.ask(Checkpoint(call.instance))
+            self._reference.worker.ask(Checkpoint(self.instance.name))
         results = {}
         for side in self._random.sample(self._sides, len(self._sides)):
             with side.guarded():
-                results[side.name] = side.client.run(calls[side.name], inputs)
-        self._rounds += 1
-        require_clean_call(results[SOLUTION].report)
-        trial = Trial(
-            self.instance, inputs, calls[REFERENCE], results[REFERENCE], results[SOLUTION], self._draw
+                results[side.name] = _run(side.client, list(zip(calls[side.name], drawn, strict=True)))
+        self._rounds += count
+        for each in results[SOLUTION]:
+            require_clean_call(each.report)
+        if not results[REFERENCE][-1].report.outputs.copied:
+            # The outputs' size depends on the inputs' values.
+            self._can_burst = False
+            return self._rounds_of(1, head_start_ms)
+        rows = zip(drawn, calls[REFERENCE], results[REFERENCE], results[SOLUTION], strict=True)
+        trials = [Trial(self.instance, *row, self._draw, is_latest=row[0] is drawn[-1]) for row in rows]
+        return trials, {name: _samples_of(each, calls[name][0].rehearsals) for name, each in results.items()}
+
+    def _calls_for(self, side: _Side, plain: Sequence[Call], further_rehearsals: int) -> list[Call]:
+        """Only the first is rehearsed, since each warms the host up for the next."""
+        first, *later = (
+            each.reporting(gradients=side.gradients if self._is_backward else {}) for each in plain
         )
-        return trial, {name: _sample_of(result, calls[name].rehearsals) for name, result in results.items()}
+        assert first.timed
+        timed = dataclasses.replace(
+            first.timed, rehearsals=side.rehearsals and side.rehearsals + further_rehearsals
+        )
+        return [dataclasses.replace(first, timed=timed), *later]
 
     def _depends_on_history(self, trial: Trial) -> bool:
         """Return whether the same call gives another answer the second time.
 
         If it doesn't, one checkpoint serves the float64 copies of every round.
         """
-        self._compare(trial)
+        self._comparisons.add(trial, self._rounds)
         self._reference.worker.ask(Checkpoint(trial.call.instance))
         again = self._pair.reference.run_copy(trial.call, trial.inputs)
         return again is None or not is_repeated(again.tensors, trial.expected.tensors)
-
-    def _compare(self, trial: Trial) -> None:
-        if self._pair.criteria.is_thorough:
-            context = f"The solution passed the checks, then was wrong in round {self._rounds} of timing."
-            require(self._pair, trial, Code.LATE_MISMATCH, context)
 
 
 def _host_share(calls: Samples, on_device: Samples) -> float:
@@ -244,10 +300,18 @@ def _host_share(calls: Samples, on_device: Samples) -> float:
     return statistics.largest_host_share(zip(whole, hidden, strict=True))
 
 
-def _sample_of(result: CallResult, rehearsals: int = 0) -> Sample:
-    report = result.report
-    wall_ms = result.wall_ms - report.forward_ms * (1 + rehearsals)
-    return Sample(report.ms, report.leftover_ms, wall_ms, report.forward_ms)
+def _run(client: ModelClient, calls: Sequence[tuple[Call, Inputs]]) -> list[CallResult]:
+    (call, inputs), *later = calls
+    is_staged = later or (call.rehearsals and client.can_stage(inputs))
+    return client.run_burst(calls) if is_staged else client.run_all(calls)
+
+
+def _samples_of(results: Sequence[CallResult], rehearsals: int) -> list[Sample]:
+    """The calls of one request get equal shares of the time that none of them reported."""
+    reports = [each.report for each in results]
+    reported_ms = sum(each.ms + each.forward_ms * (1 + rehearsals) for each in reports)
+    share_ms = (results[0].wall_ms - reported_ms) / len(reports)
+    return [Sample(each.ms, each.leftover_ms, each.ms + share_ms, each.forward_ms) for each in reports]
 
 
 @contextlib.contextmanager

@@ -39,7 +39,7 @@ class Scaled:
 
     def _compare_values(self, pair: ModelPair, trial: Trial) -> Mismatch | None:
         require_no_overruns(pair.solution.input_overruns())
-        if pair.criteria.compares_inputs:
+        if pair.criteria.compares_inputs and trial.is_latest:
             require_inputs_kept(pair, trial)
         inputs, wanted, given = trial.inputs.tensors, trial.expected.tensors, trial.actual.tensors
         if not pair.problem.inputs_with_role("written"):

@@ -87,6 +87,8 @@ class Trial:
     redraw: Callable[[], Inputs]
     # The reference's errors are pooled among trials of one kind.
     kind: str = "plain"
+    # Whether the workers still have its inputs, so that what the calls did to them can be seen.
+    is_latest: bool = True
     min_tolerance: float = 0.0
     # For each output, a scale below which errors aren't judged more finely.
     min_scales: dict[str, float] = field(default_factory=dict)

@@ -9,9 +9,12 @@ from unittest import mock
 from harness.worker.call import Traps, Tuning
 
 _AUTOTUNER = "triton.runtime.autotuner"
-# An autotuner passes over a configuration that raises one of these.
-_REFUSALS = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
 _QUICK_BLOCK = 1 << 15
+
+
+def is_passed_over(error: BaseException) -> bool:
+    """Return whether an autotuner goes on without a configuration that raises this."""
+    return type(error).__name__ in ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
 
 
 class ForcedConfig:
@@ -42,7 +45,7 @@ class ForcedConfig:
                     with mock.patch.object(tuner, "configs", [config]):
                         return usual(tuner, *args, **kwargs)
                 except Exception as error:
-                    if type(error).__name__ not in _REFUSALS:
+                    if not is_passed_over(error):
                         error.add_note(f"It ran {self.tuning.used}.")
                         raise
                     self._used.pop(tuner.base_fn.__name__, None)

@@ -58,7 +58,7 @@ class Outputs:
 
 @dataclass(frozen=True)
 class Timed:
-    # Untimed calls on the last call's values. The new values are then copied in from the staging buffer.
+    # Untimed calls on the last call's values. They are made only before a call whose new values are staged.
     rehearsals: int = 0
     # How long the device is kept busy before the clock starts, so that the host gets ahead of it.
     head_start_ms: float = 0
@@ -160,6 +160,8 @@ class PlacedCall:
     # With a `TensorAt` in place of each tensor.
     arguments: Any
     placements: tuple[Placement, ...]
+    # If set, they are copied there just before the call, from this many bytes further into `staging`.
+    staged_at: int | None = None
 
 
 # Prefer the first of equal scores, the last of them, or the best score that would have been left out.

@@ -71,8 +71,8 @@ class Caller:
         self, placed: PlacedCall, watches_state: bool, poisoned: Callable[[int], PoisonedMemory]
     ) -> CallReport:
         call, traps, stopwatch = placed.call, placed.call.traps, self._context.stopwatch
-        if call.rehearsals:
-            self._rehearse(placed)
+        if placed.staged_at is not None:
+            self._stage(placed, placed.staged_at)
         invocation = self._models.invocation(placed)
         poison = None if traps.poison is None else poisoned(traps.poison)
         before = state_of(invocation.model) if watches_state else None
@@ -107,9 +107,19 @@ class Caller:
             tuning=forced.tuning if forced else Tuning(),
         )
 
+    def _stage(self, placed: PlacedCall, offset: int) -> None:
+        # A call must find the memory of earlier outputs free, or it would pay for allocating more.
+        for earlier in self._context.snapshots.get("outputs", [])[-1:]:
+            earlier.drop_tensors()
+        if placed.call.rehearsals:
+            self._rehearse(placed)
+        buffers = self._context.buffers
+        for each in placed.placements:
+            buffers["inputs"].copy_in(each, buffers["staging"].address + offset + each.offset)
+
     def _rehearse(self, placed: PlacedCall) -> None:
         """Warm the host up. A process that has just woken launches kernels two or three times more slowly."""
-        call, stopwatch, buffers = placed.call, self._context.stopwatch, self._context.buffers
+        call, stopwatch = placed.call, self._context.stopwatch
         # With the call's own seed, it would give away the gradient that the timed backward pass gets.
         unseeded = dataclasses.replace(placed, call=dataclasses.replace(call, seed=0))
         for _ in range(call.rehearsals):
@@ -119,8 +129,6 @@ class Caller:
                     rehearsal.backward_pass(rehearsal.forward()) if call.backward else rehearsal.forward
                 )
         stopwatch.drain()
-        for placement in placed.placements:
-            buffers["inputs"].copy_in(placement, buffers["staging"].address + placement.offset)
 
     def run_copy(self, request: protocol.RunCopy) -> CallReport:
         self._context.snapshots.clear()

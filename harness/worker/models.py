@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.utils import _pytree as pytree
 
 from harness.worker import protocol
 from harness.worker.call import Call, PlacedCall
@@ -112,11 +113,15 @@ class Models:
         self.checkpoints.pop(request.instance, None)
 
     def trigger_build(self, request: protocol.TriggerBuild) -> None:
-        loaded = self._loader.load({})
+        loaded, half = self._loader.load(request.constants), HALF_TYPES.get(self._context.precision)
+
+        def on_meta(tensor: torch.Tensor) -> torch.Tensor:
+            return tensor.to("meta", half if tensor.is_floating_point() else None)
+
         with torch.device("meta"):
-            inputs = loaded.inputs()
+            inputs = pytree.tree_map_only(torch.Tensor, on_meta, list(loaded.inputs()))
         with torch.no_grad():
-            self._models[request.instance].to("meta")(*inputs)
+            self._models[request.instance].to("meta").train(request.training)(*inputs)
 
     def checkpoint(self, request: protocol.Checkpoint) -> None:
         self.checkpoints.pop(request.instance, None)

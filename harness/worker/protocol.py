@@ -31,6 +31,8 @@ class Request(Generic[Reply]):
     activity: ClassVar[str] = "running"
     # Whether the worker may be paused in the middle of it, because it leaves no long work on the device.
     pausable: ClassVar[bool] = False
+    # Whether it runs for a given time, which a pause would use up.
+    goes_by_clock: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -49,6 +51,8 @@ class RaisedException:
     missing_module: str | None
     reads: list[str] = field(default_factory=list)
     observations: list[Observation] = field(default_factory=list)
+    # What Triton's compiler found wrong. The last frames are then the kernel's.
+    compiler_message: str | None = None
 
 
 @dataclass(frozen=True)
@@ -167,6 +171,20 @@ class TriggerBuild(Request[None]):
     """Call the model on meta tensors, to reach a build in `forward`."""
 
     instance: str
+    constants: Mapping[str, Any]
+    training: bool
+
+
+@dataclass(frozen=True)
+class StartDryRun(Request[None]):
+    """From now on, pretend to have such a GPU, and compile each Triton kernel in place of launching it."""
+
+    capability: str
+
+
+@dataclass(frozen=True)
+class CountKernels(Request[int]):
+    """Reply with the number of kernels that the dry run has compiled."""
 
 
 # Calling.
@@ -208,6 +226,7 @@ class CopyOutputs(Request[list[Outputs]]):
 class Repeat(ModelCall[None]):
     """Call the model for `seconds`, and for up to `max_seconds` if it takes that to make `min_calls`."""
 
+    goes_by_clock = True
     call: PlacedCall
     seconds: float
     min_calls: int
@@ -226,6 +245,7 @@ class OutputStatus:
 class InspectOutputs(Request[OutputStatus]):
     """Give any thread up to `seconds` to finish, then look at the last request's outputs and drop them."""
 
+    goes_by_clock = True
     seconds: float
 
 

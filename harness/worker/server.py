@@ -16,9 +16,10 @@ from harness.emulator.target import ActiveTarget, Emulator
 from harness.process import sandbox
 from harness.process.channel import Channel
 from harness.targets.base import Target
-from harness.worker import footprint, protocol, sanitizer
+from harness.worker import footprint, protocol, sanitizer, triton_errors
 from harness.worker.caller import Caller
 from harness.worker.context import Context
+from harness.worker.dry_run import DryRun
 from harness.worker.extensions import Extensions
 from harness.worker.integrity import IntegrityMonitor
 from harness.worker.jit_archive import JitArchive
@@ -85,21 +86,28 @@ class Worker:
         chain: list[BaseException] = [error]
         while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
             chain.append(cause)
-        frames = traceback.walk_tb(error.__traceback__)
+        frames = [
+            (frame.f_code.co_filename, line or 0) for frame, line in traceback.walk_tb(error.__traceback__)
+        ]
+        if compiler_message := triton_errors.compiler_message(error):
+            frames += triton_errors.kernel_frames(error)
         return RaisedException(
             type=type(error).__name__,
             message="".join(traceback.format_exception_only(error)).partition(": ")[2][:4000],
-            frames=[(frame.f_code.co_filename, line or 0) for frame, line in frames][-200:],
+            frames=frames[-200:],
             from_build=any(link in self._extensions.failures for link in chain),
             # This is what Triton says where there is no GPU.
             wanted_gpu=self._wanted_gpu or "0 active drivers" in str(error),
             missing_module=error.name if isinstance(error, ModuleNotFoundError) else None,
             reads=self.reads.take(),
             observations=self.observations(),
+            compiler_message=compiler_message and compiler_message[:4000],
         )
 
     def start(self, request: protocol.Start) -> dict[str, bool]:
         os.environ.update(request.variables)
+        # Triton has read some variables already, if the fork server has imported it.
+        getattr(sys.modules.get("triton.knobs"), "refresh_knobs", lambda: None)()
         containment = sandbox.contain(self._folder, request.own_folder, request.view)
         self.reads.install()
         self._extensions.install()
@@ -121,6 +129,15 @@ class Worker:
         ):
             self._handlers |= handlers_of(part)
         return containment
+
+    def start_dry_run(self, request: protocol.StartDryRun) -> None:
+        self._dry_run = DryRun(request.capability, on_guess=lambda: setattr(self, "_wanted_gpu", True))
+        self._dry_run.install()
+        # It has replaced some of what is watched.
+        self.integrity = IntegrityMonitor()
+
+    def count_kernels(self, request: protocol.CountKernels) -> int:
+        return len(self._dry_run.kernels)
 
     def _target_for(self, request: protocol.Start) -> Target:
         if not request.target:

@@ -81,6 +81,9 @@ class Snapshot:
                 buffer.tensor(placement).copy_(dense)
         return Outputs(self._outputs, self.end, copied=True)
 
+    def drop_tensors(self) -> None:
+        self._tensors.clear()
+
     def differs_from(self, buffer: Buffer) -> bool:
         return any(
             not same_bytes(_dense(live).to(buffer.device), buffer.tensor(placement))

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import psutil
 import pytest
@@ -31,6 +31,8 @@ DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)]
 # With no time to warm up, two calls are checks, one is the warm-up, and the next is timed.
 COUNTED = dataclasses.replace(BRIEF, timing=dataclasses.replace(BRIEF.timing, warmup_seconds=1e-9))
 TIMED_CALL = 4
+# It takes about six seconds.
+LONG_KERNEL = "if x.is_cuda and not calls: torch.cuda._sleep(12 * 10**9)\n"
 HOLDING = """
 import signal, time
 calls = []
@@ -111,7 +113,7 @@ def start(pair, job):
 
 
 def test_checks_overlap_and_a_timing_waits_for_a_running_model(start):
-    slow = start(0, holding_in_call(1, "running"))
+    slow = start(0, LONG_KERNEL + holding_in_call(1, "running"))
     running = holding_process("running", slow)
     quick = start(1, holding_in_call(2, "checking"))
     holding_process("checking", quick).send_signal(signal.SIGUSR1)
@@ -120,6 +122,16 @@ def test_checks_overlap_and_a_timing_waits_for_a_running_model(start):
     running.send_signal(signal.SIGUSR1)
     assert (slow.result().status, quick.result().status) == ("pass", "pass")
     assert quick.result().stages["waiting"] > 0 < quick.result().stages["alone"]
+
+
+def test_a_call_that_is_busy_on_the_host_holds_up_no_timing_on_a_gpu(pair, start):
+    slow = start(0, holding_in_call(1, "running"))
+    running = holding_process("running", slow)
+    quick = start(1, "return x + x")
+    is_timed_meanwhile = bool(wait([quick], timeout=2 if pair[0] == "cpu" else 20).done)
+    running.send_signal(signal.SIGUSR1)
+    assert (slow.result().status, quick.result().status) == ("pass", "pass")
+    assert is_timed_meanwhile == (pair[0] != "cpu")
 
 
 def test_spare_workers_stand_still_during_a_timing(pair, start):
@@ -222,7 +234,7 @@ def test_timings_that_overlap_for_ever_starve_no_build_and_no_build_starves_them
 
 
 def test_a_hang_is_over_before_the_next_timing(start):
-    hanging = start(0, holding_in_call(1, "hanging"), timeout=2)
+    hanging = start(0, LONG_KERNEL + holding_in_call(1, "hanging"), timeout=2)
     hung = holding_process("hanging", hanging)
     other = start(1, holding_in_call(TIMED_CALL, "timed"))
     timed = holding_process("timed", other)
