@@ -42,6 +42,8 @@ _COMPARED_SHARE = 0.15
 _MAX_QUICKLY_COMPARED_BYTES = 16 << 20
 # The GPU's clock varies little, so it gets this share of the budget, and fewer rounds.
 _DEVICE_BUDGET_SHARE, _MIN_DEVICE_ROUNDS, _MAX_DEVICE_ROUNDS = 0.25, 3, 30
+# On a shared device every other judge waits for a timing, so it gets this share of the budget.
+_SHARED_BUDGET_SHARE = 0.125
 # A head start this long hides any launches that are worth tuning a kernel behind.
 _MAX_HEAD_START_MS = 20.0
 # A virtual machine's core often stalls for this long in the middle of a call.
@@ -111,6 +113,8 @@ class Sampler:
 
     def _sample(self) -> tuple[Samples, Samples]:
         policy = self._pair.policy.timing
+        if self._pair.reference.session.shares_device:
+            policy = dataclasses.replace(policy, budget_seconds=policy.budget_seconds * _SHARED_BUDGET_SHARE)
         self._draw = (self._fresh or FreshInputs(self._pair, self.instance)).draw
         with _one_at_a_time(self.clients, pin=not self._pair.target.runs_on_host):
             latest = self._take_warmup_rounds()
