@@ -20,7 +20,7 @@ from harness.pipeline.stages import (
     timed_stage,
 )
 from harness.probes.run import Probed, run_probes
-from harness.process.leases import DeviceLease, JudgeSlot, Need, SharedDeviceLease
+from harness.process.leases import DeviceLease, JudgeSlot, Need, SetAside, SharedDeviceLease
 from harness.results.codes import Code
 from harness.results.schema import SOLUTION_FAILURES, EvaluationError, Result
 from harness.spec.job import Job, Progress
@@ -83,7 +83,7 @@ class Evaluation:
         self.job, self.slot, self.target = job, slot, session.target
         self._runtime, self._result, self._session, self._progress = runtime, result, session, progress
         self._lease = (
-            SharedDeviceLease(self.target.uuid or self.target.type, progress, slot, self.target)
+            SharedDeviceLease(self.target.uuid or self.target.type, progress, slot, self.target, job.patience)
             if slot
             else DeviceLease(self.target.uuid, progress)
         )
@@ -116,6 +116,9 @@ class Evaluation:
         except EvaluationError as error:
             keep_reference = error.status in SOLUTION_FAILURES
             raise
+        except SetAside:
+            message = f"A call held up the timings of other solutions for {self.job.patience:g} s."
+            raise EvaluationError("not_run", Code.SET_ASIDE, message) from None
         finally:
             try:
                 self._close_workers(keep_reference)

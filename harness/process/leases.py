@@ -1,6 +1,7 @@
 """An evaluation's hold on its device, whether its judge has that device alone or shares it."""
 
 import contextlib
+import math
 import os
 import signal
 import time
@@ -16,6 +17,11 @@ from harness.spec.job import Progress
 _LONG_CALL_SECONDS = 0.04
 # A call that is stopped waits this long for the device to fall idle. Failing that, it runs on for a while.
 _SETTLE_SECONDS, _RETRY_SECONDS = 0.04, 0.1
+_HANDOVER_SECONDS = 0.001
+
+
+class SetAside(BaseException):
+    """A solution's kernel has held up the others' timings for too long. That is no verdict."""
 
 
 class Need(Enum):
@@ -31,6 +37,7 @@ class Pausable(Protocol):
     """A worker, as a lease sees it."""
 
     pauser: Pauser | None
+    is_reference: bool
 
     @property
     def child(self) -> Child: ...
@@ -98,6 +105,7 @@ class Activity(IntEnum):
     WORKING = 1
     # Its model has been running for a while, and no timing can start until that ends.
     LONG_CALL = 2
+    READY_TO_TIME = 3
 
 
 @dataclass(frozen=True)
@@ -127,9 +135,13 @@ class SharedDeviceLease(DeviceLease):
 
     _device: RWLock
 
-    def __init__(self, device_id: str, progress: Progress, slot: JudgeSlot, target: Device) -> None:
+    def __init__(
+        self, device_id: str, progress: Progress, slot: JudgeSlot, target: Device, patience: float = math.inf
+    ) -> None:
+        """It raises SetAside once a solution's call has kept a timing waiting for `patience` seconds."""
         super().__init__(device_id, progress)
-        self._slot, self._target = slot, target
+        self._slot, self._target, self._patience = slot, target, patience
+        self._blocking_since = math.inf
         self._next_interruption = 0.0
         self._workers: list[Pausable] = []
         # These run only while the device is shared, so that no judge waits for one before it times.
@@ -158,7 +170,9 @@ class SharedDeviceLease(DeviceLease):
         is_exclusive = self._exclusive_since is not None
         if need is Need.EXCLUSIVE_DEVICE and not is_exclusive:
             with self._workers_paused():
+                self._slot.set_activity(Activity.READY_TO_TIME)
                 self._device.acquire_exclusive()
+                self._slot.set_activity(Activity.IDLE)
                 self._set_affinity(set(self._slot.timing_cores) or self._usual_cores)
             self._exclusive_since = time.monotonic()
         elif need is not Need.EXCLUSIVE_DEVICE and (is_exclusive or not self._is_held):
@@ -167,6 +181,11 @@ class SharedDeviceLease(DeviceLease):
     def _acquire_shared(self) -> None:
         with self._workers_paused():
             self._device.acquire_shared()
+            # One pause serves every timing that is waiting.
+            while Activity.READY_TO_TIME in self._slot.activities():
+                self._device.release()
+                time.sleep(_HANDOVER_SECONDS)
+                self._device.acquire_shared()
             self._slot.set_activity(Activity.WORKING)
         _signal(self._spares, signal.SIGCONT)
 
@@ -175,7 +194,7 @@ class SharedDeviceLease(DeviceLease):
         if self._exclusive_since is not None:
             return
         now, activities = time.monotonic(), self._slot.activities()
-        active = len(activities) - activities.count(Activity.IDLE)
+        active = activities.count(Activity.WORKING) + activities.count(Activity.LONG_CALL)
         self.seconds_lost += (now - self._accounted_until) * (1 - 1 / max(1, active))
         self._accounted_until = now
         if not all(worker.can_pause for worker in self._workers):
@@ -185,6 +204,7 @@ class SharedDeviceLease(DeviceLease):
                 self._is_in_long_call = True
                 self._slot.set_activity(Activity.LONG_CALL)
             return
+        self._blocking_since = math.inf
         # Pausing gains nothing during another judge's long call. After its own, a judge always pauses, or
         # two could keep a timing waiting for ever.
         must_yield = self._is_in_long_call or Activity.LONG_CALL not in activities
@@ -214,13 +234,20 @@ class SharedDeviceLease(DeviceLease):
             self.seconds_lost += time.monotonic() - started
             self._accounted_until = time.monotonic()
             if is_idle:
-                self._is_in_long_call = False
+                self._is_in_long_call, self._blocking_since = False, math.inf
                 self._acquire_shared()
             else:
                 self._next_interruption = time.monotonic() + _RETRY_SECONDS
+                self._count_blocking(started)
             return is_idle
         finally:
             _signal(self._workers, signal.SIGCONT)
+
+    def _count_blocking(self, now: float) -> None:
+        if any(not (each.is_reference or each.can_pause) for each in self._workers):
+            self._blocking_since = min(self._blocking_since, now)
+            if now - self._blocking_since > self._patience:
+                raise SetAside
 
     def close(self) -> dict[str, float]:
         self._timing.release()

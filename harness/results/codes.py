@@ -546,6 +546,11 @@ class Code(StrEnum):
         Kind.NOTE,
         "A shared GPU was nearly full. A batch keeps such a result only if the job had the GPU to itself.",
     )
+    SET_ASIDE = (
+        "set_aside",
+        Kind.NOTE,
+        "A long call held up the timings on a shared GPU. A batch judges such a solution again later.",
+    )
     DUPLICATE = ("duplicate", Kind.NOTE, "A batch reused the verdict of an identical file.")
 
     NO_GPU = (

@@ -23,6 +23,7 @@ from harness.process import cancellation
 from harness.results.codes import Code
 from harness.results.paths import Roots, error_result
 from harness.results.schema import EvaluationError, Result
+from harness.scheduling.stragglers import Stragglers
 from harness.spec.environment import with_values
 from harness.spec.job import CompileJob, Job, Progress, no_progress
 
@@ -38,6 +39,8 @@ _MAX_LOST_NODES = 3
 # How often a job may be passed over for jobs whose reference session a judge already has.
 _MAX_OVERTAKES = 128
 _DISCOVERY_SECONDS = 1.0
+# A job is set aside once a call has held up other timings for this long.
+_PATIENCE_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -194,6 +197,7 @@ class Scheduler:
         self._tickets = itertools.count()
         # The problems that don't fit beside a device's idle judges.
         self._too_large: set[str] = set()
+        self._stragglers = Stragglers(self._changed)
         self._closed = False
         for pool in pools:
             self.add_pool(pool)
@@ -225,7 +229,8 @@ class Scheduler:
 
     def evaluate(self, job: Job, progress: Progress = no_progress) -> Result:
         """Build and judge a job, on the calling thread. Work that a lost node had is tried again."""
-        return Roots.of(job.problem, job.solution).apply(self._build_and_judge(job, progress))
+        with self._stragglers.counting():
+            return Roots.of(job.problem, job.solution).apply(self._build_and_judge(job, progress))
 
     def _build_and_judge(self, job: Job, progress: Progress) -> Result:
         job, compiled = dataclasses.replace(job, policy=with_values(job.policy)), None
@@ -233,7 +238,7 @@ class Scheduler:
             with contextlib.suppress(NodeLostError):
                 if not compiled and (self._build_ahead or not self._has_idle_judge()):
                     compiled = self._build(self._ahead_of(job), progress)
-                return _with_build_of(compiled, self._judge(job, compiled, progress))
+                return _with_build_of(compiled, self._judge_in_turn(job, compiled, progress))
         message = f"{_MAX_LOST_NODES} nodes were lost while they had this solution. Run the batch again."
         error = EvaluationError("harness_error", Code.NODE_LOST, message)
         return error_result(error, job.problem, job.solution, job.policy)
@@ -362,6 +367,15 @@ class Scheduler:
 
     def _has_idle_judge(self) -> bool:
         return any(judge.claim is None for judge in self._judges)
+
+    def _judge_in_turn(self, job: Job, compiled: Compiled | None, progress: Progress) -> Result:
+        result = self._judge(dataclasses.replace(job, patience=_PATIENCE_SECONDS), compiled, progress)
+        if all(finding.code != Code.SET_ASIDE for finding in result.findings):
+            return result
+        progress("waiting, since it held up other timings")
+        with self._changed:
+            self._wait_for(self._stragglers.join(len(self._judges)))
+        return self._judge(job, compiled, progress)
 
     def _judge(self, job: Job, compiled: Compiled | None, progress: Progress) -> Result:
         """Judge a job, and again with more memory if its neighbours may have affected the verdict."""

@@ -1,6 +1,7 @@
 """A job is everything that one verdict depends on: a problem, a solution, a policy and options."""
 
 import functools
+import math
 import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -85,6 +86,8 @@ class Job:
     # Whether other jobs have the same seed, so that a judge should keep the reference's work for them.
     shares_seed: bool = False
     shrinking: Shrinking = field(default_factory=Shrinking)
+    # On a shared GPU, it ends as `set_aside` once a call has held up other timings for this many seconds.
+    patience: float = math.inf
 
     @functools.cached_property
     def workloads(self) -> list[Workload]:

@@ -134,6 +134,21 @@ def test_a_call_that_is_busy_on_the_host_holds_up_no_timing_on_a_gpu(pair, start
     assert is_timed_meanwhile == (pair[0] != "cpu")
 
 
+@pytest.mark.gpu
+def test_a_kernel_that_hangs_is_set_aside_and_the_timing_goes_ahead(pair, job):
+    device, judges = pair
+    if device == "cpu":
+        pytest.skip("A call on the host can't be told from a kernel there.")
+    endless = "torch.cuda._sleep(10**12)\n" + holding_in_call(1, "running")
+    hanging = dataclasses.replace(job("0", endless, HOLDING, device=device), patience=0.5)
+    with ThreadPoolExecutor(1) as pool:
+        hung = pool.submit(judges[0].evaluate, hanging)
+        holding_process("running", hung)
+        quick = judges[1].evaluate(job("1", device=device))
+    assert (quick.status, hung.result().findings[0].code) == ("pass", "set_aside")
+    assert quick.timing.solution.median_ms < 1
+
+
 def test_spare_workers_stand_still_during_a_timing(pair, start):
     for slot in (0, 0, 1, 1):
         start(slot, "return x + x").result()

@@ -22,7 +22,7 @@ from harness.spec.solution import Solution
 
 def job(name, share=0.1, problem=None):
     """Make a job that needs `share` of a device's memory."""
-    task = Problem("p", Path("p.py"), "", problem or name)
+    task = Problem("p", Path("p.py"), "share = 1", problem or name)
     return Job(task, Solution(name, "", Path("s.py"), ""), Policy(), Options(constants={"share": share}))
 
 
@@ -169,3 +169,21 @@ def test_closing_wakes_a_job_that_waits():
         scheduler.close()
         with pytest.raises(EvaluationError, match="closed"):
             waiting.result()
+
+
+def test_jobs_that_hold_up_timings_are_judged_again_together_after_the_rest():
+    finished, together = [], threading.Barrier(2, timeout=30)
+
+    def on_judge(number, job, isolation):
+        if job.solution.name == "hang":
+            if job.patience < math.inf:
+                return Result(status="not_run", findings=[Finding("set_aside", "error", "")])
+            together.wait()
+        time.sleep(0.01)
+        finished.append(job.solution.name)
+
+    results, names = [], ["hang", "quick", "hang", *["quick"] * 6]
+    with Scheduler([FakePool(on_judge, judges=3)]) as scheduler:
+        scheduler.evaluate_all((job(name), results.append) for name in names)
+    assert finished == sorted(names, reverse=True)
+    assert [each.status for each in results] == ["pass"] * len(names)
