@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import random
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from pathlib import Path
 
 from throughput import Pair, compare_with_alone, report_costs, report_rate, run_batch
 
+from harness import Evaluator
 from harness.clients.runtime import Runtime
 from harness.spec import catalog
 
@@ -59,6 +61,19 @@ def kernelbench_rate(pairs: list[Pair], checkout: Path, processes: int) -> float
     return len(pairs) / seconds * 3600
 
 
+def report_latency(pair: Pair) -> None:
+    """The first two verdicts start the harness and its spare workers, and compile the kernels."""
+    seconds = []
+    with Evaluator("train") as evaluator:
+        for _ in range(7):
+            started = time.monotonic()
+            evaluator.evaluate(pair.problem, pair.solution)
+            seconds.append(time.monotonic() - started)
+    print(
+        f"a warm Evaluator judges {pair.solution.name} in {statistics.median(seconds[2:]):.2f} s", flush=True
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -89,6 +104,8 @@ def main() -> None:
     if arguments.kernelbench:
         theirs = kernelbench_rate(pairs, arguments.kernelbench, arguments.processes)
         print(f"KernelBench judges {theirs:.0f} an hour, so the batch has {ours / theirs:.2f} times its rate")
+    passed = [pair for pair, result in zip(pairs, results, strict=True) if result.status == "pass"]
+    report_latency(min(passed, key=lambda pair: pair.problem.stat().st_size))
 
 
 if __name__ == "__main__":
