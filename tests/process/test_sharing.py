@@ -125,8 +125,8 @@ def test_checks_overlap_and_a_timing_waits_for_a_running_model(start):
 
 
 def test_a_call_that_is_busy_on_the_host_holds_up_no_timing_on_a_gpu(pair, start):
-    slow = start(0, holding_in_call(1, "running"))
-    running = holding_process("running", slow)
+    slow = start(0, holding_in_call(1, "busy"))
+    running = holding_process("busy", slow)
     quick = start(1, "return x + x")
     is_timed_meanwhile = bool(wait([quick], timeout=2 if pair[0] == "cpu" else 20).done)
     running.send_signal(signal.SIGUSR1)
@@ -139,11 +139,11 @@ def test_a_kernel_that_hangs_is_set_aside_and_the_timing_goes_ahead(pair, job):
     device, judges = pair
     if device == "cpu":
         pytest.skip("A call on the host can't be told from a kernel there.")
-    endless = "torch.cuda._sleep(10**12)\n" + holding_in_call(1, "running")
+    endless = "torch.cuda._sleep(10**12)\n" + holding_in_call(1, "hanging")
     hanging = dataclasses.replace(job("0", endless, HOLDING, device=device), patience=0.5)
     with ThreadPoolExecutor(1) as pool:
         hung = pool.submit(judges[0].evaluate, hanging)
-        holding_process("running", hung)
+        holding_process("hanging", hung)
         quick = judges[1].evaluate(job("1", device=device))
     assert (quick.status, hung.result().findings[0].code) == ("pass", "set_aside")
     assert quick.timing.solution.median_ms < 1
