@@ -110,9 +110,8 @@ class _Build:
             for step in self.recipe.compiles
         )
         modules = [max(each, key=preference) for each in texts if each]
-        return DeviceCode(
-            modules, self.registers, self.request.name, str(Path.cwd()), list(self.request.files)
-        )
+        files = {name: f"{self.request.name}/{name}" for name in self.request.files}
+        return DeviceCode(modules, self.registers, str(Path.cwd()), files)
 
     def _command(self, step: Step) -> str:
         if not (step.is_cuda and self.request.keeps_ptx):

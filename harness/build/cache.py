@@ -47,7 +47,7 @@ class BuildCache:
     def write(self, key: str, content: bytes) -> None:
         """Store an entry, unless the disk is full."""
         with contextlib.suppress(OSError):
-            self._evict(len(content))
+            trim(self.folder, self.cap_bytes - len(content))
             write_atomically(self.folder / key, _checksum(key, content) + b"\n" + content)
 
     def load(self, key: str) -> tuple[BuildOutcome, bytes] | None:
@@ -81,20 +81,22 @@ class BuildCache:
         """Store what another machine's cache exported."""
         for key, entry in entries.items():
             with contextlib.suppress(OSError):
-                self._evict(len(entry))
+                trim(self.folder, self.cap_bytes - len(entry))
                 write_atomically(self.folder / key, entry)
 
-    def _evict(self, needed: int) -> None:
-        entries = []
-        for path in self.folder.glob("*"):
-            with contextlib.suppress(FileNotFoundError):
-                entries.append((path.stat(), path))
-        excess = sum(stat.st_size for stat, _ in entries) + needed - self.cap_bytes
-        for stat, path in sorted(entries, key=lambda entry: entry[0].st_mtime_ns):
-            if excess <= 0:
-                break
-            path.unlink(missing_ok=True)
-            excess -= stat.st_size
+
+def trim(folder: Path, cap_bytes: int) -> None:
+    """Delete a folder's least recently used files, until the rest fit."""
+    entries = []
+    for path in folder.glob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            entries.append((path.stat(), path))
+    excess = sum(stat.st_size for stat, _ in entries) - cap_bytes
+    for stat, path in sorted(entries, key=lambda entry: entry[0].st_mtime_ns):
+        if excess <= 0:
+            break
+        path.unlink(missing_ok=True)
+        excess -= stat.st_size
 
 
 @dataclass(frozen=True)

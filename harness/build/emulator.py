@@ -1,6 +1,7 @@
 """Builds the emulator's own library, once for each toolchain."""
 
 import functools
+import os
 import subprocess
 import tempfile
 import zlib
@@ -14,10 +15,8 @@ from harness.results.schema import EvaluationError
 from harness.results.storage import cache_root
 from harness.spec.sources import digest
 
-# A fortified longjmp refuses to change stacks.
 _FLAGS = (
-    "-std=c++20 -O2 -shared -fPIC -fno-semantic-interposition -U_FORTIFY_SOURCE"
-    " -Wl,-Bsymbolic,-soname,libcuda.so.1"
+    "-std=c++20 -O2 -pthread -shared -fPIC -fno-semantic-interposition -Wl,-Bsymbolic,-soname,libcuda.so.1"
 )
 
 
@@ -60,4 +59,8 @@ def _build(toolchain: Toolchain, stem: str) -> Path:
         sources = map(str, sorted(native.FOLDER.glob("*.cpp")))
         command = [toolchain.cxx, *flags, *sources, f"-L{torch}/lib", "-lc10", "-o", str(library)]
         subprocess.run(command, check=True, capture_output=True, text=True, errors="replace")
+        guard = Path(draft, native.GUARD_LIBRARY)
+        command = [toolchain.cxx, "-shared", f"-Wl,-soname,{guard.name}", "-xc", os.devnull, "-o", str(guard)]
+        subprocess.run(command, check=True, capture_output=True, text=True, errors="replace")
+        guard.replace(libraries_folder() / guard.name)
         return library.replace(libraries_folder() / _name(stem, library))

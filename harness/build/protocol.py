@@ -17,12 +17,24 @@ INCLUDE_FLAG = re.compile(
     r"""(?<![^\s\0])(?P<flag>(?:-I|-isystem|-iquote|--include-path)[=\s\0]*)(?P<quote>["']?)"""
     r"""(?P<folder>(?<=["'])[^"'\0]+|[^\s\0"']+)(?P=quote)"""
 )
+_ARCHITECTURE_FLAG = re.compile(
+    r"(?<![^\s\0])'?--?(gencode|generate-code|arch|gpu-architecture|code|gpu-code)[=\s\0]+[^\s\0]+"
+)
 
 
 def flag_folders(flags: Sequence[object]) -> list[str]:
     """Return the folders that compiler flags add to the search for headers."""
     texts = [flag for flag in flags if isinstance(flag, str)]
     return [found["folder"] for found in INCLUDE_FLAG.finditer("\0".join(texts))] * (len(texts) == len(flags))
+
+
+def for_architecture(flags: Sequence[str], capability: str | None) -> list[str]:
+    """Drop nvcc's flags for any other GPU. If none is left, torch adds its own."""
+    wanted = capability and rf"(sm|compute)_{capability.replace('.', '')}(?!\d)"
+    joined = _ARCHITECTURE_FLAG.sub(
+        lambda found: found[0] if wanted and re.search(wanted, found[0]) else "", "\0".join(flags)
+    )
+    return [each for each in joined.split("\0") if each.strip()]
 
 
 @dataclass(frozen=True)

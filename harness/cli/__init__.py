@@ -24,6 +24,7 @@ _COMMANDS = {
     "audit": ("test whether passing a problem would mean anything", "audit:AUDIT"),
     "batch": ("judge a folder or a JSON Lines file of solutions", "batch:BATCH"),
     "gate": ("judge a repository's solutions, for CI", "gate:GATE"),
+    "emulate": ("run any Python program with the emulator as its CUDA device", "emulate:EMULATE"),
     "new": ("start a problem from a working template", "new:NEW"),
     "leaderboard": ("rank authors from folders of results", "leaderboard:LEADERBOARD"),
     "compare": ("compare two authors, or two folders of results", "compare:COMPARE"),
@@ -61,7 +62,8 @@ def _run(argv: list[str]) -> int:
     command.add_flags(parser)
     words = argv[1:] if name else argv
     # This comes before argparse, which would complain of a missing --problem rather than of its misspelling.
-    for flag in (word.partition("=")[0] for word in words if re.match(r"--?[a-zA-Z][\w-]*(=|$)", word)):
+    own = words[: words.index("--")] if "--" in words else words
+    for flag in (word.partition("=")[0] for word in own if re.match(r"--?[a-zA-Z][\w-]*(=|$)", word)):
         if flag not in parser.flags():
             raise unknown_name("flag", flag, parser.flags())
     return command.run(parser.parse_args(words))

@@ -49,13 +49,24 @@ def _assignment(text: str) -> tuple[str, Any]:
     return name.strip(), parse_value(value)
 
 
-def _seconds(text: str) -> float:
+def positive_number(text: str) -> float:
     try:
         if 0 < float(text) < math.inf:
             return float(text)
     except ValueError:
         pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+
+
+def add_program(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the program to run")
+
+
+def program_of(arguments: argparse.Namespace) -> list[str]:
+    words: list[str] = arguments.program[arguments.program[:1] == ["--"] :]
+    if not words:
+        raise UsageError("There is no command. Put one after `--`, as in `-- python script.py`.")
+    return words
 
 
 def _variable(text: str) -> str:
@@ -117,7 +128,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "default: the policy's",
     },
     "timeout": {
-        "type": _seconds,
+        "type": positive_number,
         "metavar": "SECONDS",
         "help": "the limit for each import, construction and call; builds don't count",
     },

@@ -6,6 +6,7 @@ byte reaches every caller.
 
 import ctypes
 import mmap
+import os
 import platform
 import struct
 import subprocess
@@ -48,3 +49,11 @@ def symbols(path: str, defined: bool) -> list[str]:
     command = ["nm", "-D", "--format=posix", "--defined-only" if defined else "--undefined-only", path]
     lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
     return [name.partition("@")[0] for name, kind, *_ in map(str.split, lines) if kind in "TU"]
+
+
+def library_at(address: int) -> str:
+    """Return the file of the library that holds an address."""
+    # The first member of Dl_info.
+    info = (ctypes.c_char_p * 4)()
+    _libc.dladdr(ctypes.c_void_p(address), info)
+    return os.fsdecode(info[0] or b"")

@@ -3,14 +3,18 @@
 import contextlib
 import ctypes
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from harness.emulator import faults, native
+from harness.emulator.compiler import KernelCompiler
 from harness.emulator.kernels import Kernel
 from harness.emulator.memory import DeviceMemory, on_host
 from harness.emulator.native import FaultKind
 from harness.emulator.protocol import EmulatorTools, Observation
 from harness.emulator.ptx import UnsupportedError
+from harness.emulator.translate import Translation
 from harness.results.codes import Code
 
 SUCCESS, INVALID_VALUE, INVALID_CONFIGURATION, ILLEGAL_ADDRESS = 0, 1, 9, 700
@@ -26,12 +30,17 @@ _MAX_PARAMETER_BYTES = 32 << 10
 
 class Device:
     def __init__(self, tools: EmulatorTools) -> None:
-        self.compiler, self.library = tools.compiler, ctypes.PyDLL(str(tools.library), ctypes.RTLD_GLOBAL)
+        self.compiler, self.library = (
+            KernelCompiler(tools),
+            ctypes.PyDLL(str(tools.library), ctypes.RTLD_GLOBAL),
+        )
+        self.library.kh_set_capability(int(tools.capability.replace(".", "")))
         self.memory = DeviceMemory()
         # Whether tensors hold no real values, and only a few blocks of each launch run.
         self.is_sampling = False
         # The names of the kernels of the current call, in order.
         self.launches: list[str] = []
+        self.kernel_seconds = 0.0
         self._parameters = self.memory.allocate(_MAX_PARAMETER_BYTES)
         self._calls, self._steps_left = 0, 1 << 32
         self.on_stop: Callable[[], None] = lambda: None
@@ -100,14 +109,14 @@ class Device:
             return ILLEGAL_ADDRESS
         self.launches.append(kernel.name)
         self.observe(Observation("launched", kernel.name))
-        if self.is_sampling and any(each.name in ("atom", "red") for each in translation.sites):
+        if self.is_sampling and translation.has_atomics:
             self.observe(Observation("spoilt", ""))
         for (offset, size), value in zip(translation.parameters, arguments, strict=False):
             ctypes.memmove(on_host(self._parameters) + offset, value, size)
         ranges = self.memory.ranges()
         table = (ctypes.c_uint64 * (2 * len(ranges)))(*itertools.chain.from_iterable(ranges))
         launch = native.Launch(
-            kernel=kernel.entry,
+            kernel=kernel.entry(self.compiler.load(translation)),
             parameters=on_host(self._parameters),
             ranges=ctypes.addressof(table),
             steps_left=_SAMPLED_STEPS if self.is_sampling else self._steps_left,
@@ -122,11 +131,15 @@ class Device:
             waits=translation.waits,
             listens=translation.listens,
             polls=translation.polls,
+            cores=self._cores_for(translation, math.prod(grid), math.prod(block)),
+            smallest_write=translation.smallest_write,
             is_reversed=self._calls % 2 == 0,
             is_sampled=self.is_sampling,
             poison=0 if self.is_sampling else _POISON_BYTES[self._calls % len(_POISON_BYTES) - 1],
         )
+        started = time.perf_counter()
         self.library.kh_launch(ctypes.byref(launch))
+        self.kernel_seconds += time.perf_counter() - started
         self._steps_left = self._steps_left if self.is_sampling else launch.steps_left
         found = {
             kind: faults.describe(kind, launch, translation, ranges)
@@ -134,8 +147,14 @@ class Device:
             if launch.faults[kind].found
         }
         # An overrun races with its neighbours before it leaves its tensor, so it is reported alone.
-        overruns = [each for kind, each in found.items() if kind.is_bad_access and each.kind == "fault"]
-        reported = overruns if overruns or self.is_sampling else list(found.values())
-        for each in sorted(reported, key=lambda each: _REPORTING_ORDER.index(each.kind)):
-            self.observe(each)
+        overruns = {kind: each for kind, each in found.items() if kind.is_bad_access and each.kind == "fault"}
+        self._report(overruns if overruns or self.is_sampling else found)
         return ILLEGAL_ADDRESS if self.has_stopped else SUCCESS
+
+    def _cores_for(self, translation: Translation, blocks: int, threads: int) -> int:
+        """On one core, even a kernel that races gives the same answer each time."""
+        return 1
+
+    def _report(self, found: Mapping[FaultKind, Observation]) -> None:
+        for each in sorted(found.values(), key=lambda each: _REPORTING_ORDER.index(each.kind)):
+            self.observe(each)

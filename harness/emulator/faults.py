@@ -53,6 +53,11 @@ _WORDS = {
     ),
     FaultKind.TRAP: (Code.CUDA_ERROR, "{thread} fails an assertion, or traps, at {{0}}."),
     FaultKind.RACE: (Code.RACE, f"{_RACE} Add __syncthreads(), or use atomics."),
+    FaultKind.EARLY_WRITE: (
+        Code.RACE,
+        "{thread} overwrites {space} memory at {{0}} that {other} reads at {{1}}, with no barrier between"
+        " them.",
+    ),
     FaultKind.WARP_RACE: (
         Code.RACE,
         f"{_RACE} They are in one warp, whose threads needn't keep in step. Add __syncwarp().",

@@ -1,13 +1,10 @@
-"""A library's kernels and variables. Each kernel is translated and compiled at its first launch."""
+"""A library's kernels and variables. Each kernel is translated at its first launch."""
 
 import ctypes
 import functools
 import math
 import re
-import subprocess
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 from harness.emulator import native
 from harness.emulator.memory import DeviceMemory, on_host
@@ -18,12 +15,6 @@ from harness.emulator.translate import Translation, translate
 MAX_SHARED_BYTES, _USUAL_SHARED_BYTES = 227 << 10, 48 << 10
 _MAX_BLOCK, _MAX_GRID = (1024, 1024, 64), (2**31 - 1, 65535, 65535)
 _REGISTERS, _REGISTER_UNIT = 64 << 10, 8
-# Optimising a longer kernel takes more time than it saves.
-_MAX_OPTIMISED_SITES = 2500
-_FLAGS = (
-    "-x c -shared -fPIC -w -pipe -nostdlib -fno-plt -fwrapv -fno-strict-aliasing -ffp-contract=off"
-    " -fno-math-errno"
-)
 
 
 class LoadedModule:
@@ -51,8 +42,8 @@ class LoadedModule:
 
 
 class Kernel:
-    def __init__(self, owner: LoadedModule, function: Function, registers: int, compiler: str) -> None:
-        self._owner, self._function, self._compiler = owner, function, compiler
+    def __init__(self, owner: LoadedModule, function: Function, registers: int) -> None:
+        self._owner, self._function = owner, function
         self.name, self.architecture = function.name, owner.module.architecture
         warps = _REGISTERS // (32 * -(-max(1, registers) // _REGISTER_UNIT) * _REGISTER_UNIT)
         bounds = re.findall(r"\.(?:max|req)ntid([\d,\s]+)", function.directives)
@@ -65,34 +56,17 @@ class Kernel:
     def translation(self) -> Translation:
         if "cluster" in self._function.directives:
             raise UnsupportedError("thread block clusters")
-        return translate(self._owner.module, self._function, self._owner.address_of)
+        return translate(self._owner.module, self._function)
 
     @property
     def max_dynamic_bytes(self) -> int:
         return max(_USUAL_SHARED_BYTES - self.translation.static_bytes, self.allowed_dynamic_bytes or 0)
 
-    @functools.cached_property
-    def entry(self) -> int:
-        """The address of its compiled function."""
-        level = "-O1" if len(self.translation.sites) < _MAX_OPTIMISED_SITES else "-O0"
-        path = Path(tempfile.mkdtemp(), "kernel.so")
-        command = [
-            self._compiler,
-            *_FLAGS.split(),
-            level,
-            "-march=native",
-            f"-I{native.FOLDER}",
-            "-",
-            "-o",
-            str(path),
-            "-lgcc",
-        ]
-        done = subprocess.run(command, input=self.translation.source, capture_output=True, text=True)
-        if done.returncode:
-            raise UnsupportedError(
-                f"a form of an instruction, for which its compiler says {done.stderr[:300]!r}"
-            )
-        return ctypes.cast(ctypes.CDLL(str(path)).kernel, ctypes.c_void_p).value or 0
+    def entry(self, library: ctypes.CDLL) -> int:
+        """Give its compiled code the addresses of its variables, and return that code's own."""
+        addresses = [self._owner.address_of(each) for each in self.translation.variables]
+        (ctypes.c_uint64 * len(addresses)).in_dll(library, "variables")[:] = [*addresses]
+        return ctypes.cast(library.kernel, ctypes.c_void_p).value or 0
 
     @property
     def place(self) -> tuple[str, int] | None:

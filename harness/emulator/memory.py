@@ -12,6 +12,7 @@ from harness.emulator.native import DEVICE_BIT
 _MAP_NORESERVE = 0x4000
 # Left unused after an allocation, so that a short overrun doesn't land in the next one.
 _GAP_BYTES = 4096
+_ALIGNMENT, _SWEPT_EVERY = 512, 1024
 
 
 def untouched_memory(size: int) -> mmap.mmap:
@@ -30,13 +31,36 @@ class DeviceMemory:
         # A storage's bounds are its own, not those of a block that an allocator cut it from.
         self._storages: dict[int, tuple[StorageWeakRef, int, int]] = {}
         self._allocations: dict[int, tuple[mmap.mmap, int]] = {}
+        # The sizes of the host's ranges that kernels may use.
+        self._pinned: dict[int, int] = {}
+        self.peak_bytes = 0
+        # This counts storages that have gone until the next sweep.
+        self._most_bytes = 0
 
     def add(self, storage: torch.UntypedStorage) -> None:
-        self._storages[storage._cdata] = (
-            StorageWeakRef(storage),
-            storage.data_ptr() | DEVICE_BIT,
-            storage.nbytes(),
-        )
+        place, known = (storage.data_ptr() | DEVICE_BIT, storage.nbytes()), self._storages.get(storage._cdata)
+        if not known or known[1:] != place:
+            self._storages[storage._cdata] = (StorageWeakRef(storage), *place)
+            self._most_bytes += place[1] + _ALIGNMENT
+            if self._most_bytes > self.peak_bytes or not len(self._storages) % _SWEPT_EVERY:
+                self.peak_bytes = max(self.peak_bytes, self.tensor_bytes())
+
+    def tensor_bytes(self) -> int:
+        """Return the memory that tensors take now, as torch's allocator would count it."""
+        self._storages = {key: each for key, each in list(self._storages.items()) if not each[0].expired()}
+        self._most_bytes = sum(size + -size % _ALIGNMENT for _, _, size in self._storages.values())
+        return self._most_bytes
+
+    def pin(self, address: int, size: int) -> int:
+        self._pinned[address] = size
+        return address
+
+    def unpin(self, address: int) -> None:
+        self._pinned.pop(address, None)
+        self.free(address | DEVICE_BIT)
+
+    def is_pinned(self, address: int) -> bool:
+        return any(start <= address < start + size for start, size in self._pinned.items())
 
     def allocate(self, size: int) -> int:
         memory = untouched_memory(size)
@@ -49,8 +73,9 @@ class DeviceMemory:
 
     def ranges(self) -> list[tuple[int, int]]:
         """Return the start and the size of each, in order. A range that holds another is left out."""
-        self._storages = {key: each for key, each in list(self._storages.items()) if not each[0].expired()}
+        self.tensor_bytes()
         every = {
+            *self._pinned.items(),
             *(each[1:] for each in self._storages.values()),
             *((start, each[1]) for start, each in self._allocations.items()),
         }

@@ -9,17 +9,23 @@ FOLDER = Path(__file__).with_name("csrc")
 DEVICE_BIT, FIRST_BYTE = 1 << 54, 1024
 GLOBAL, SHARED, LOCAL = 1, 2, 3
 MAX_THREADS = 1024
+# An empty library that only `emulate` loads. Its builds need this, so elsewhere the loader says its name.
+GUARD_LIBRARY = "this-build-is-for-kernel-harness-emulate--build-it-again-for-a-gpu.so"
 
 
 class FaultKind(IntEnum):
     OUTSIDE_READ, OUTSIDE_WRITE, MISALIGNED, MISALIGNED_MATRIX = range(4)
     SKIPPED_BARRIER, TRAP, UNSUPPORTED, TOO_LONG = range(4, 8)
     LOST_UPDATE, CONTESTED_READ, UNORDERED = range(8, 11)
-    RACE, BLOCK_RACE, UNSET_READ, WARP_RACE, PARTIAL_BARRIER, ABSENT_LANE = range(11, 17)
+    RACE, BLOCK_RACE, EARLY_WRITE, UNSET_READ, WARP_RACE, PARTIAL_BARRIER, ABSENT_LANE = range(11, 18)
 
     @property
     def is_bad_access(self) -> bool:
         return self <= FaultKind.MISALIGNED_MATRIX
+
+    @property
+    def is_certain_race(self) -> bool:
+        return FaultKind.LOST_UPDATE <= self <= FaultKind.UNORDERED
 
     @property
     def is_hazard(self) -> bool:
@@ -33,6 +39,7 @@ class Fault(ctypes.Structure):
         ("block", c_uint32 * 3),
         ("other_thread", c_uint32),
         ("address", c_uint64),
+        ("position", c_uint64),
     )
 
 
@@ -44,6 +51,7 @@ class Launch(ctypes.Structure):
         ("grid", c_uint32 * 3),
         ("block", c_uint32 * 3),
         *((name, c_uint32) for name in ("shared_bytes", "dynamic_bytes", "local_bytes")),
-        *((name, c_uint32) for name in ("waits", "listens", "polls", "is_reversed", "is_sampled", "poison")),
+        *((name, c_uint32) for name in ("waits", "listens", "polls", "cores", "smallest_write")),
+        *((name, c_uint32) for name in ("is_reversed", "is_sampled", "poison")),
         ("faults", Fault * len(FaultKind)),
     )

@@ -1,12 +1,14 @@
 """What the emulator is given, and what it tells the judge. Nothing here imports torch."""
 
 import json
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import BinaryIO, Literal
 
 # The loader ignores whatever follows a library's last section.
 _MARKER = b"\0kernel-harness device code\0"
+_LENGTH_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,8 @@ class EmulatorTools:
     # csrc/, compiled.
     library: Path
     compiler: str
+    # The compute capability of the emulated GPU.
+    capability: str = "9.0"
 
 
 @dataclass(frozen=True)
@@ -35,15 +39,26 @@ class DeviceCode:
 
     modules: list[str] = field(default_factory=list)
     registers: dict[str, int] = field(default_factory=dict)
-    # The library's name, the folder that it was built in, and the user's files there.
-    name: str = ""
+    # The folder that it was built in, and the name to report for each of the user's files there.
     folder: str = ""
-    files: list[str] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)
 
     def appended_to(self, library: bytes) -> bytes:
-        return library + _MARKER + json.dumps(vars(self)).encode()
+        text = json.dumps(vars(self)).encode()
+        return library + text + len(text).to_bytes(_LENGTH_BYTES) + _MARKER
 
     @classmethod
-    def of(cls, library: bytes) -> "DeviceCode":
-        _, marker, text = library.rpartition(_MARKER)
-        return cls(**json.loads(text)) if marker else cls()
+    def of(cls, library: BinaryIO) -> "DeviceCode":
+        """Leave the stream where the library itself ends."""
+        end = library.seek(-_LENGTH_BYTES - len(_MARKER), os.SEEK_END)
+        length = int.from_bytes(library.read(_LENGTH_BYTES))
+        if library.read() != _MARKER:
+            return cls()
+        library.seek(end - length)
+        code = cls(**json.loads(library.read(length)))
+        library.seek(end - length)
+        return code
+
+    def own_file(self, name: str) -> str | None:
+        """Return the name to report for a file that the PTX names, or None if it isn't the user's."""
+        return self.files.get(os.path.relpath(os.path.join(self.folder, name), self.folder))

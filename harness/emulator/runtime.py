@@ -4,9 +4,10 @@ import ctypes
 import functools
 import os
 import re
+from collections import deque
 from collections.abc import Callable
 from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_uint, c_void_p
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness.emulator import detour
 from harness.emulator.device import ILLEGAL_ADDRESS, INVALID_VALUE, SUCCESS, Device
@@ -18,7 +19,7 @@ from harness.emulator.ptx import Module, UnsupportedError, Variable
 from harness.emulator.streams import Streams
 from harness.results.codes import Code
 
-_MAX_DYNAMIC_SHARED_BYTES, _DEVICE_MEMORY = 8, 2
+_MAX_DYNAMIC_SHARED_BYTES, _PINNED_MEMORY, _DEVICE_MEMORY = 8, 1, 2
 _MEMORY_BYTES, _THREADS_PER_MULTIPROCESSOR = 80 << 30, 2048
 # These work without a driver.
 _KEPT = ("cudaGetErrorString", "cudaGetErrorName", "cudaRuntimeGetVersion")
@@ -56,16 +57,21 @@ class _LaunchConfig(ctypes.Structure):
     )
 
 
+class _Code(NamedTuple):
+    # A name is looked up in these in order, since two sources may each have a static kernel of that name.
+    modules: deque[LoadedModule]
+    registers: dict[str, int]
+
+
 class CudaRuntime:
     def __init__(self, device: Device) -> None:
-        self._device, self._memory = device, device.memory
+        self.device, self._memory = device, device.memory
         self._last_error = SUCCESS
         self.streams = Streams()
         self._redirected: set[str] = set()
-        # The code of the library that is being loaded, and what libraries have registered, by its host
-        # address.
-        self._loading: list[LoadedModule] = []
-        self._registers: dict[str, int] = {}
+        # What libraries have registered: each source's code by its handle, and the rest by host address.
+        self._sources: dict[int, _Code] = {}
+        self._libraries: dict[str, _Code] = {}
         self._kernels: dict[int, Kernel] = {}
         self._variables: dict[int, tuple[LoadedModule, Variable]] = {}
         self._configurations: list[tuple[bytes, bytes, int, int]] = []
@@ -77,7 +83,7 @@ class CudaRuntime:
             plain = re.sub(r"(_v\d)?(_pt[sd][zs])?$", "", name)
             # Guards call these while an exception is being raised, when Python can't be called.
             if _IDLE.fullmatch(plain) or plain == "cudaGetDevice":
-                native = self._device.library
+                native = self.device.library
                 detour.jump(
                     library[name], native.kh_get_device if plain == "cudaGetDevice" else native.kh_succeed
                 )
@@ -89,7 +95,7 @@ class CudaRuntime:
     ) -> None:
         def guarded(*arguments: Any) -> int:
             code: int | None = ILLEGAL_ADDRESS
-            with self._device.reporting_lacks():
+            with self.device.reporting_lacks():
                 if not handler:
                     raise UnsupportedError(f"the function {name}")
                 code = handler(*arguments)
@@ -100,19 +106,9 @@ class CudaRuntime:
         self._redirected.add(name)
         detour.redirect(library[name], guarded, c_size_t, *parameters)
 
-    def expect(self, code: DeviceCode) -> None:
-        """Take the device code of the library that is loaded next."""
-
-        def own_file(name: str) -> str | None:
-            relative = os.path.relpath(os.path.join(code.folder, name), code.folder)
-            return f"{code.name}/{relative}" if relative in code.files else None
-
-        self._loading = [LoadedModule(Module(text, own_file), self._memory) for text in code.modules]
-        self._registers = code.registers
-
-    def refuse_other_libraries(self, path: str) -> None:
+    def _refuse_other_libraries(self, path: str) -> None:
         """Report a call into a GPU library as a lack. Its error code might go unchecked."""
-        library = ctypes.CDLL(path)
+        library = ctypes.CDLL(path, os.RTLD_NOLOAD | os.RTLD_LAZY)
         for name in set(filter(_GPU_LIBRARIES.match, detour.symbols(path, defined=False))) - self._redirected:
             if "String" not in name and hasattr(library, name):
                 self.redirect(library, name)
@@ -130,7 +126,7 @@ class CudaRuntime:
 
         groups: dict[str, tuple[Any, ...]] = {
             **{name: (functools.partial(_store, value), number) for name, value in _ANSWERS.items()},
-            "__cudaRegisterFatBinary": (self.streams.create,),
+            "__cudaRegisterFatBinary": (self._register_source, c_size_t),
             "__cudaRegisterFunction": (self._register_kernel, c_size_t, c_size_t, c_size_t, c_char_p),
             "__cudaRegisterVar": (self._register_variable, c_size_t, c_size_t, c_size_t, c_char_p),
             "__cudaPushCallConfiguration": (self._push, Dim3, Dim3, c_size_t, c_size_t),
@@ -169,7 +165,7 @@ class CudaRuntime:
                 c_size_t,
             ),
             "cudaMalloc cudaMallocAsync": (
-                lambda out, size: _store(self._device.allocate_unset(size), out),
+                lambda out, size: _store(self.device.allocate_unset(size), out),
                 address,
                 c_size_t,
             ),
@@ -177,6 +173,18 @@ class CudaRuntime:
                 lambda at: INVALID_VALUE * bool(at and not self._memory.free(at)),
                 c_size_t,
             ),
+            "cudaHostAlloc cudaMallocHost": (
+                lambda out, size: _store(self._memory.pin(on_host(self._memory.allocate(size)), size), out),
+                address,
+                c_size_t,
+            ),
+            "cudaHostRegister": (
+                lambda start, size: self._memory.pin(start, size) and SUCCESS,
+                c_size_t,
+                c_size_t,
+            ),
+            "cudaFreeHost cudaHostUnregister": (self._memory.unpin, c_size_t),
+            "cudaHostGetDevicePointer": (lambda out, start: _store(start, out), address, c_size_t),
             "cudaMemcpy cudaMemcpyAsync": (self._copy, c_size_t, c_size_t, c_size_t),
             "cudaMemset cudaMemsetAsync": (self._fill, c_size_t, c_int, c_size_t),
             "cudaMemcpyToSymbol cudaMemcpyToSymbolAsync": (
@@ -187,7 +195,7 @@ class CudaRuntime:
                 lambda to, source, size, offset: self._copy(to, self._symbol(source) + offset, size),
                 *[c_size_t] * 4,
             ),
-            "cudaPointerGetAttributes": (_describe_pointer, pointers, c_size_t),
+            "cudaPointerGetAttributes": (self._describe_pointer, pointers, c_size_t),
             "cudaGetSymbolAddress": (
                 lambda out, symbol: _store(self._symbol(symbol), out),
                 address,
@@ -198,21 +206,35 @@ class CudaRuntime:
         groups[occupancy] = groups[f"{occupancy}WithFlags"]
         return {name: handler for names, handler in groups.items() for name in names.split()}
 
-    def _register_kernel(self, _: int, address: int, __: int, name: bytes) -> None:
-        for owner in self._loading:
-            if function := owner.module.functions.get(name.decode()):
-                self._kernels[address] = Kernel(
-                    owner, function, self._registers.get(function.name, 0), self._device.compiler
-                )
+    def _register_source(self, address: int) -> int:
+        """A library's sources register in the order in which they were linked."""
+        if (path := detour.library_at(address)) not in self._libraries:
+            with open(path, "rb") as stream:
+                code = DeviceCode.of(stream)
+            modules = [LoadedModule(Module(text, code.own_file), self._memory) for text in code.modules]
+            self._libraries[path] = _Code(deque(modules), code.registers)
+            if modules:
+                self._refuse_other_libraries(path)
+        library = self._libraries[path]
+        self._sources[handle := self.streams.create()] = _Code(library.modules.copy(), library.registers)
+        library.modules.rotate(-1)
+        return handle
 
-    def _register_variable(self, _: int, address: int, __: int, name: bytes) -> None:
-        for owner in self._loading:
+    def _register_kernel(self, source: int, address: int, _: int, name: bytes) -> None:
+        modules, registers = self._sources[source]
+        for owner in reversed(modules):
+            if function := owner.module.functions.get(name.decode()):
+                self._kernels[address] = Kernel(owner, function, registers.get(function.name, 0))
+
+    def _register_variable(self, source: int, address: int, _: int, name: bytes) -> None:
+        for owner in reversed(self._sources[source].modules):
             if variable := owner.module.variables.get(name.decode()):
                 self._variables[address] = owner, variable
 
     def _kernel(self, address: int) -> Kernel:
         if address not in self._kernels:
-            raise UnsupportedError("the code of a kernel that wasn't built through load or load_inline")
+            library = os.path.basename(detour.library_at(address))
+            raise UnsupportedError(f"the code of a kernel in {library}, which wasn't built for it")
         return self._kernels[address]
 
     def _symbol(self, address: int) -> int:
@@ -235,10 +257,10 @@ class CudaRuntime:
         kernel = self._kernel(function)
         if self.streams.is_too_early(stream):
             message = "The kernel at {0} is launched on a stream that doesn't wait for the caller's."
-            self._device.observe(Observation("hazard", message, Code.UNJOINED_WORK, (kernel.place,)))
+            self.device.observe(Observation("hazard", message, Code.UNJOINED_WORK, (kernel.place,)))
         self.streams.launch(stream)
         values = arguments[: len(kernel.translation.parameters)] if arguments else []
-        return self._device.launch(kernel, grid.sides, block.sides, dynamic_bytes, values)
+        return self.device.launch(kernel, grid.sides, block.sides, dynamic_bytes, values)
 
     def _launch_with(self, config: Any, function: int, arguments: Any) -> int:
         if config[0].attribute_count:
@@ -253,10 +275,10 @@ class CudaRuntime:
         )
 
     def _describe_device(self, out: int) -> None:
-        self._device.library.kh_describe_device(c_void_p(out))
+        self.device.library.kh_describe_device(c_void_p(out))
 
     def _device_attribute(self, out: Any, attribute: int) -> None:
-        out[0] = self._device.library.kh_device_attribute(attribute)
+        out[0] = self.device.library.kh_device_attribute(attribute)
         if out[0] < 0:
             raise UnsupportedError(f"the device attribute number {attribute}")
 
@@ -271,7 +293,7 @@ class CudaRuntime:
     def _describe_kernel(self, out: int, function: int) -> None:
         kernel = self._kernel(function)
         sizes = kernel.max_threads, kernel.translation.static_bytes, kernel.max_dynamic_bytes
-        self._device.library.kh_describe_kernel(c_void_p(out), *sizes, kernel.architecture)
+        self.device.library.kh_describe_kernel(c_void_p(out), *sizes, kernel.architecture)
 
     def _occupancy(self, out: Any, function: int, threads: int, dynamic_bytes: int) -> None:
         shared = self._kernel(function).translation.static_bytes + dynamic_bytes
@@ -285,22 +307,25 @@ class CudaRuntime:
     def _copy(self, to: int, source: int, size: int) -> int:
         if not self._are_valid(size, to, source):
             return INVALID_VALUE
-        if self._device.is_sampling and not to & DEVICE_BIT:
+        if self.device.is_sampling and not to & DEVICE_BIT:
             raise UnsupportedError("real values, at this size")
-        if not self._device.is_sampling or not source & DEVICE_BIT:
+        if not self.device.is_sampling or not source & DEVICE_BIT:
             ctypes.memmove(on_host(to), on_host(source), size)
         return SUCCESS
 
     def _fill(self, to: int, byte: int, size: int) -> int:
         if not self._memory.holds(to, size):
             return INVALID_VALUE
-        ctypes.memset(on_host(to), byte, 0 if self._device.is_sampling else size)
+        ctypes.memset(on_host(to), byte, 0 if self.device.is_sampling else size)
         return SUCCESS
 
-
-def _describe_pointer(out: Any, address: int) -> None:
-    """Fill a cudaPointerAttributes: the kind of memory with the device's number, and then both addresses."""
-    out[0], out[1], out[2] = (_DEVICE_MEMORY, address, 0) if address & DEVICE_BIT else (0, 0, address)
+    def _describe_pointer(self, out: Any, address: int) -> None:
+        """Fill a cudaPointerAttributes: the kind of memory with the device's number, then both addresses."""
+        if address & DEVICE_BIT:
+            out[0], out[1], out[2] = _DEVICE_MEMORY, address, 0
+        else:
+            is_pinned = self._memory.is_pinned(address)
+            out[0], out[1], out[2] = _PINNED_MEMORY * is_pinned, address * is_pinned, address
 
 
 def _store(value: int, *pointers: Any) -> None:

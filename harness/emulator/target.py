@@ -2,83 +2,36 @@
 
 import builtins
 import contextlib
-import ctypes
 import importlib.util
-import os
 import re
-import traceback
 from collections.abc import Callable, Iterable
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any
 from unittest import mock
 
 import torch
 
 from harness.emulator import detour
-from harness.emulator.cublas import Cublas
 from harness.emulator.device import Device
-from harness.emulator.protocol import DeviceCode, EmulatorTools, Observation
-from harness.emulator.ptx import UnsupportedError
-from harness.emulator.runtime import CudaRuntime
+from harness.emulator.install import install, lacks_behind, missing_drivers
+from harness.emulator.protocol import EmulatorTools, Observation
 from harness.emulator.tensors import EmulatedTensors
 from harness.emulator.triton_driver import TritonDriver
 from harness.results.codes import Code
 from harness.results.schema import Launch
-from harness.spec.languages import language_of
 from harness.targets.base import Stopwatch, Trace
 from harness.targets.cpu import CpuStopwatch
 from harness.targets.emulated import EmulatedTarget
 
-# An exception that says one of these comes from a library that wanted the real driver.
-_NEEDS_DRIVER = re.compile(
-    r"(?i)libcuda\.so|active drivers|NVML|CUDA driver|InsufficientDriver|nvrtc|NO_DEVICE|NoDevice"
-)
-
 
 class Emulator:
-    """Makes this process believe that it has a GPU. That can't be undone."""
-
     def __init__(self, tools: EmulatorTools) -> None:
         self.device = Device(tools)
-        self.runtime, self.tensors = CudaRuntime(self.device), EmulatedTensors(self.device)
-        self.runtime.install()
-        (cublas := Cublas(self.device)).install(self.runtime)
-        self._start_torch(cublas)
+        self.tensors = EmulatedTensors(self.device)
+        self.runtime = install(self.device, self.tensors)
         self._watch_imports()
         if importlib.util.find_spec("triton"):
             TritonDriver(self.device).install()
-
-    def _start_torch(self, cublas: Cublas) -> None:
-        self.device.library.kh_align_tensors()
-        # Each allocation then has its own bounds.
-        os.environ.update(
-            PYTORCH_NO_CUDA_MEMORY_CACHING="1", CUDA_VISIBLE_DEVICES="0", PYTORCH_NVML_BASED_CUDA_CHECK="0"
-        )
-        vars(torch.cuda)["_device_count_nvml"] = lambda: 1
-        # torch's own way to a handle needs a real context.
-        aten = ctypes.CDLL(detour.loaded_path("libtorch_cuda"))
-        for name in (f"_ZN2at4cuda24getCurrentCUDABlasHandleE{parameters}" for parameters in "vb"):
-            if hasattr(aten, name):
-                detour.redirect(aten[name], cublas.torch_handle, ctypes.c_void_p)
-        # Where a driver is installed, torch has loaded it, and won't take the emulator's library for it.
-        if driver := detour.loaded_path("libcuda"):
-            name = "cuDevicePrimaryCtxGetState"
-            detour.jump(ctypes.CDLL(driver)[name], self.device.library[name])
-        torch.cuda.init()
-        # It looks for some of the driver's functions, and does without them.
-        self.device.forget()
-        self.runtime.take_error()
-        # Printing turns every mode off.
-        spell: Callable[..., str] = torch._tensor_str._str
-        vars(torch._tensor_str)["_str"] = lambda tensor, **options: spell(tensor.cpu(), **options)
-        # Composite operators would choose these kernels, which have no twin on the CPU.
-        torch.backends.cudnn.enabled = False
-        for kind in ("flash", "mem_efficient", "cudnn"):
-            getattr(torch.backends.cuda, f"enable_{kind}_sdp")(False)
-        # A mode holds for one thread only.
-        torch.autograd.set_multithreading_enabled(False)
-        self._modes = contextlib.ExitStack()
-        self._modes.enter_context(self.tensors)
 
     def _watch_imports(self) -> None:
         """Note each import that runs. torch imports some of these itself, so `sys.modules` doesn't tell."""
@@ -89,32 +42,19 @@ class Emulator:
         ) -> ModuleType:
             module = usual(name, globals, locals, fromlist, level)
             if not level and not str((globals or {}).get("__name__")).startswith(("torch", "cuda")):
-                self._observe_languages("imported", [name, *(f"{name}.{each}" for each in fromlist or ())])
+                for each in missing_drivers([name, *(f"{name}.{each}" for each in fromlist or ())]):
+                    self.device.observe(Observation("imported", each))
             return module
 
         builtins.__import__ = import_and_note
 
-    def _observe_languages(self, kind: Literal["imported", "lack"], modules: Iterable[str]) -> None:
-        for module in modules:
-            if (language := language_of(module)) and language != "Triton":
-                self.device.observe(Observation(kind, f"a driver for {language}"))
-
-    def load(self, library: bytes, path: str, load: Callable[[], Any]) -> Any:
-        with self.device.reporting_lacks():
-            self.runtime.expect(DeviceCode.of(library))
-            if needed := [name for name in detour.symbols(path, defined=False) if re.match("cu[A-Z]", name)]:
-                raise UnsupportedError(f"the driver's function {needed[0]}")
-        module = load()
-        self.runtime.refuse_other_libraries(path)
-        return module
+    def before_loading(self, library: str) -> None:
+        if needed := [name for name in detour.symbols(library, defined=False) if re.match("cu[A-Z]", name)]:
+            self.device.observe(Observation("lack", f"the driver's function {needed[0]}"))
 
     def note_exception(self, error: BaseException) -> None:
-        frames = traceback.walk_tb(error.__traceback__)
-        self._observe_languages("lack", (str(frame.f_globals.get("__name__")) for frame, _ in frames))
-        if _NEEDS_DRIVER.search(text := str(error)):
-            self.device.observe(
-                Observation("lack", f"the driver that a library wanted ({text.strip()[:200]})")
-            )
+        for each in lacks_behind(error):
+            self.device.observe(Observation("lack", each))
 
 
 class _EmulatedStopwatch(CpuStopwatch):

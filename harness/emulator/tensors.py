@@ -5,21 +5,25 @@ operator they are labelled as the CPU's again.
 """
 
 import ctypes
+import functools
 import re
+import threading
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch._subclasses import FakeTensor
 from torch.utils import _pytree as pytree
 
 from harness.emulator.device import Device
 from harness.emulator.memory import untouched_memory
 from harness.emulator.protocol import Observation
 from harness.emulator.ptx import UnsupportedError
-from harness.targets.operators import OperatorMode
+from harness.emulator.stand_ins import STAND_INS
 
 _CPU = torch.device("cpu")
+# An operator that has none of these is made of others.
+_BACKEND_KEYS = ("CUDA", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 # Beside the pointwise operators, these refuse a mix of devices.
 _ONE_DEVICE = re.compile(r"(add|badd)?b?mm|convolution|cat|native_\w+_norm|embedding|gather")
 _LACKED_ON_CPU = re.compile(r"not implemented for|\bCPU\b")
@@ -39,44 +43,18 @@ def as_tf32(value: Any) -> Any:
     return (value.view(torch.int32) + _TF32_UNIT // 2 & -_TF32_UNIT).view(torch.float32)
 
 
-def _product_with_dtype(*arguments: Any) -> torch.Tensor:
-    left, right, dtype = arguments
-    return torch.matmul(left.float(), right.float()).to(dtype)
-
-
-def _lstm_cell(inputs: torch.Tensor, hidden: torch.Tensor, cell: torch.Tensor, *biases: Any) -> Any:
-    gates = sum((each for each in biases if each is not None), inputs + hidden)
-    write, forget, candidate, read = gates.chunk(4, 1)
-    cell = forget.sigmoid() * cell + write.sigmoid() * candidate.tanh()
-    return read.sigmoid() * cell.tanh(), cell, gates
-
-
-def _gru_cell(inputs: torch.Tensor, hidden: torch.Tensor, state: torch.Tensor, *biases: Any) -> Any:
-    sides = (
-        each if bias is None else each + bias
-        for each, bias in zip((inputs, hidden), biases or (None, None), strict=True)
-    )
-    (reset, update, new), (own_reset, own_update, own_new) = (each.chunk(3, 1) for each in sides)
-    new = (new + (reset + own_reset).sigmoid() * own_new).tanh()
-    return torch.lerp(new, state, (update + own_update).sigmoid()), state.new_empty(
-        len(state), 5 * state.shape[1]
-    )
-
-
-# Operators that torch has only for a GPU.
-_STAND_INS: dict[str, Callable[..., Any]] = {
-    "aten::mm.dtype": _product_with_dtype,
-    "aten::bmm.dtype": _product_with_dtype,
-    "aten::_thnn_fused_lstm_cell": _lstm_cell,
-    "aten::_thnn_fused_gru_cell": _gru_cell,
-    "aten::record_stream": lambda *_: None,
-}
-
-
-class EmulatedTensors(OperatorMode):
+class EmulatedTensors:
     def __init__(self, device: Device) -> None:
-        super().__init__()
         self._device = device
+        self._lock = threading.RLock()
+
+    def install(self) -> None:
+        """Take the place of torch's CUDA kernels in its dispatcher, below autograd, autocast and any mode."""
+        self._library: Any = torch.library.Library("aten", "IMPL")
+        # torch warns of the first kernel that is replaced.
+        with warnings.catch_warnings(action="ignore"):
+            for name in filter(_touches_memory, torch._C._dispatch_get_all_op_names()):
+                self._library.m.impl(name, "CUDA", functools.partial(self._call, name), False)
 
     def adopt(self, tensor: torch.Tensor) -> torch.Tensor:
         """Move a tensor to the emulated GPU, without a copy."""
@@ -94,57 +72,43 @@ class EmulatedTensors(OperatorMode):
             if is_cuda:
                 self._device.memory.add(storage)
 
-    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = dict(kwargs or {})
-        # Fake tensors, which opcheck makes, name a device and have no memory.
-        if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) or FakeTensor in types:
-            return function(*args, **kwargs)
-        given = _with_memory((args, kwargs))
-        on_gpu = [each for each in given if each.device.type == "cuda"]
-        asked = kwargs.get("device")
-        stays = asked.type == "cuda" if asked else bool(on_gpu)
-        if on_gpu and function.namespace != "aten":
-            # The solution's own operator. Its kernel for CUDA calls torch's, which must come here too.
-            with self:
-                keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
-                return function.redispatch(keys, *args, **kwargs)
-        try:
-            if not (on_gpu or stays):
-                return self._run(function, args, kwargs)
-            self._check(function, given, leaves_gpu=not stays)
-            if asked and stays:
-                kwargs["device"] = _CPU
-            if (generator := kwargs.get("generator")) and generator.device.type == "cuda":
-                kwargs["generator"] = torch.Generator().manual_seed(
-                    generator.initial_seed() + generator.get_offset()
-                )
-                generator.set_offset(generator.get_offset() + 4)
-            self._relabel(on_gpu, False)
+    def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        with (
+            self._lock,
+            torch._C.DisableTorchFunction(),
+            torch._C._DisableTorchDispatch(),
+            torch._C._AutoDispatchBelowADInplaceOrView(),
+        ):
             try:
-                result = self._run(function, args, kwargs)
-            finally:
-                self._relabel(on_gpu, True)
-        except (UnsupportedError, RuntimeError) as error:
-            if isinstance(error, UnsupportedError | NotImplementedError) or _LACKED_ON_CPU.search(str(error)):
-                self._device.observe(
-                    Observation("lack", f"torch's {function.name()} here ({str(error)[:120]})")
-                )
-            raise
-        made = [each for each in _with_memory(result) if not any(each is other for other in given)]
+                return self._call_on_cpu(_operator(name), args, kwargs)
+            except (UnsupportedError, RuntimeError) as error:
+                if isinstance(error, UnsupportedError | NotImplementedError) or is_lacked_on_cpu(error):
+                    self._device.observe(Observation("lack", f"torch's {name} here ({str(error)[:120]})"))
+                raise
+
+    def _call_on_cpu(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        given = with_memory((*args, *kwargs.values()))
+        on_gpu = [each for each in given if each.device.type == "cuda"]
+        stays = asked.type == "cuda" if (asked := kwargs.get("device")) else True
+        self._check(function, given, leaves_gpu=not stays)
+        if asked and stays:
+            kwargs["device"] = _CPU
+        if (generator := kwargs.get("generator")) and generator.device.type == "cuda":
+            kwargs["generator"] = torch.Generator().manual_seed(next_seed(generator))
+        self._relabel(on_gpu, False)
+        try:
+            result = self._run(function, args, kwargs)
+        finally:
+            self._relabel(on_gpu, True)
+        made = [each for each in with_memory([result]) if not any(each is other for other in given)]
         self._relabel(made if stays else (), True)
         return result
 
     def _check(self, function: Any, given: list[Any], leaves_gpu: bool) -> None:
         name = function.overloadpacket.__name__
         tensors = [each for each in given if isinstance(each, torch.Tensor)]
-        if (
-            any(
-                each.layout != torch.strided or type(each) not in (torch.Tensor, torch.nn.Parameter)
-                for each in tensors
-            )
-            or "sparse" in name
-        ):
-            raise UnsupportedError("its tensors aren't plain and dense")
+        if any(each.layout != torch.strided for each in tensors) or "sparse" in name:
+            raise UnsupportedError("its tensors aren't dense")
         if self._device.is_sampling and (leaves_gpu or name == "_local_scalar_dense"):
             raise UnsupportedError("it needs real values")
         refuses_mix = (torch.Tag.pointwise in function.tags and name != "copy_") or _ONE_DEVICE.fullmatch(
@@ -156,18 +120,47 @@ class EmulatedTensors(OperatorMode):
             )
 
     def _run(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        run = _STAND_INS.get(function.name(), function)
-        if not self._device.is_sampling or function.is_view or torch.Tag.inplace_view in function.tags:
+        run = STAND_INS.get(function.name(), function)
+        if not self._device.is_sampling or torch.Tag.inplace_view in function.tags:
             if function.overloadpacket.__name__.endswith("mm") and allows_tf32():
                 args = [*args[:-2], *map(as_tf32, args[-2:])]
             return run(*args, **kwargs)
         return _without_values(run, args, kwargs)
 
 
-def _with_memory(values: Any) -> list[Any]:
-    return [
-        each for each in pytree.tree_leaves(values) if isinstance(each, torch.Tensor | torch.UntypedStorage)
-    ]
+def _touches_memory(name: str) -> bool:
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
+    if not (name.startswith("aten::") and any(map(has_kernel, _BACKEND_KEYS))):
+        return False
+    aliases = (each.alias_info for each in torch._C._get_schema(*name.partition(".")[::2]).returns)
+    return not any(each and not each.is_write for each in aliases)
+
+
+@functools.cache
+def _operator(name: str) -> Any:
+    packet, _, overload = name.removeprefix("aten::").partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+def is_lacked_on_cpu(error: BaseException) -> bool:
+    return bool(_LACKED_ON_CPU.search(str(error)))
+
+
+def next_seed(generator: torch.Generator) -> int:
+    """Advance one of CUDA's generators, and return a seed for one of the CPU's."""
+    generator.set_offset((offset := generator.get_offset()) + 4)
+    return hash((generator.initial_seed(), offset))
+
+
+def with_memory(values: Iterable[Any]) -> list[Any]:
+    """Return the tensors and storages among an operator's arguments or results."""
+    found = []
+    for each in values:
+        if isinstance(each, torch.Tensor | torch.UntypedStorage):
+            found.append(each)
+        elif isinstance(each, list | tuple):
+            found += with_memory(each)
+    return found
 
 
 def _without_values(run: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
@@ -187,9 +180,9 @@ def _without_values(run: Callable[..., Any], args: Any, kwargs: dict[str, Any]) 
         return torch.empty(0, dtype=meta.dtype).set_(flat.untyped_storage(), 0, meta.shape, meta.stride())
 
     def is_small(values: Any) -> bool:
-        return all(each.numel() <= _MAX_COMPUTED_ELEMENTS for each in _with_memory(values))
+        return all(each.numel() <= _MAX_COMPUTED_ELEMENTS for each in with_memory(values))
 
-    if not _with_memory((args, kwargs)) and "device" not in kwargs:
+    if not with_memory((args, *kwargs.values())) and "device" not in kwargs:
         return run(*args, **kwargs)
     on_meta, options = pytree.tree_map_only(torch.Tensor, to_meta, (args, kwargs))
     try:
@@ -198,6 +191,6 @@ def _without_values(run: Callable[..., Any], args: Any, kwargs: dict[str, Any]) 
         raise UnsupportedError(f"it needs real values: {error}") from None
     return (
         run(*args, **kwargs)
-        if is_small((args, kwargs, shapes))
+        if is_small((args, *kwargs.values(), shapes))
         else pytree.tree_map_only(torch.Tensor, to_zeros, shapes)
     )

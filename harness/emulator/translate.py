@@ -1,8 +1,9 @@
 """Translates one kernel, with the functions that it calls, to a C file."""
 
+import functools
 import itertools
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from harness.emulator import instructions
@@ -35,21 +36,40 @@ class Translation:
     lacks: dict[int, str] = field(default_factory=dict)
     # The offset and the size of each of the kernel's parameters.
     parameters: list[tuple[int, int]] = field(default_factory=list)
+    # Those in global or constant memory. The C array `variables` must be given their addresses.
+    variables: list[Variable] = field(default_factory=list)
     static_bytes: int = 0
     dynamic_start: int = 0
     local_bytes: int = 0
+    has_loops: bool = False
 
-    @property
+    @functools.cached_property
+    def has_atomics(self) -> bool:
+        return any(each.name in ("atom", "red") for each in self.sites)
+
+    @functools.cached_property
+    def smallest_write(self) -> int:
+        """The bytes of its smallest store that may go to global memory, and at most a word's."""
+        stores = (each for each in self.sites if each.name == "st" or each.choice("store"))
+        sizes = (
+            bits_of(each.types[-1]) // 8 * (len(elements(each.operands[1])) if each.name == "st" else 1)
+            for each in stores
+            if each.types
+            and not any(word.startswith(("shared", "local", "param")) for word in each.modifiers)
+        )
+        return max(1, min([4, *sizes]))
+
+    @functools.cached_property
     def waits(self) -> bool:
         return self.polls or any(
             each.name in (*WAITING, "cp") or each.choice("volatile") for each in self.sites
         )
 
-    @property
+    @functools.cached_property
     def listens(self) -> bool:
         return any(each.listens for each in self.sites)
 
-    @property
+    @functools.cached_property
     def polls(self) -> bool:
         """Whether a thread may wait for another's flag. Drawing a number from a counter is no wait."""
         has_fence = any(each.name in ("membar", "fence") or each.choice(*ORDERS) for each in self.sites)
@@ -82,14 +102,13 @@ def _walk(scope: Scope) -> Iterator[Instruction | Label | Variable]:
         yield from _walk(statement) if isinstance(statement, Scope) else [statement]
 
 
-def translate(module: Module, kernel: Function, address_of: Callable[[Variable], int]) -> Translation:
-    """`address_of` gives the address of a variable in global or constant memory."""
-    return _Translator(module, address_of).translate(kernel)
+def translate(module: Module, kernel: Function) -> Translation:
+    return _Translator(module).translate(kernel)
 
 
 class _Translator:
-    def __init__(self, module: Module, address_of: Callable[[Variable], int]) -> None:
-        self._module, self._address_of = module, address_of
+    def __init__(self, module: Module) -> None:
+        self._module = module
         self._result, self._numbers = Translation(), itertools.count()
         self._globals: dict[str, Symbol] = {}
         # The C name of each function that has been reached, and those that are being translated.
@@ -110,6 +129,7 @@ class _Translator:
         lines = [
             "#include <kernel.h>",
             f"enum {{ dynamic_shared = {FIRST_BYTE + result.dynamic_start} }};",
+            f"u64 variables[{len(result.variables) + 1}];",
             *self._definitions,
         ]
         result.source = "\n".join([*lines, f"void kernel(char* parameters) {{ {name}({arguments}); }}\n"])
@@ -154,7 +174,8 @@ class _Translator:
             start = _aligned(result.local_bytes, variable.alignment)
             result.local_bytes = start + variable.size
         else:
-            return Symbol(f"{self._address_of(variable)}ul")
+            result.variables.append(variable)
+            return Symbol(f"variables[{len(result.variables) - 1}]")
         return Symbol(str(FIRST_BYTE + start))
 
     def globals_among(self, names: set[str]) -> dict[str, Symbol]:
@@ -251,6 +272,7 @@ class _Body:
 
     def _jump(self, at: Operands, label: str) -> str:
         code = at.symbol(label).code
+        self._result.has_loops |= code in self._label_sites
         # Counting at each jump backwards is what ends an endless loop.
         count = f"KH_COUNT({at.site - self._label_sites[code] + 1}); " if code in self._label_sites else ""
         return f"{count}goto {code};"

@@ -48,6 +48,15 @@ class TritonDriver:
     def get_active_torch_device(self) -> torch.device:
         return torch.device("cuda", 0)
 
+    def get_device_interface(self) -> Any:
+        return torch.cuda
+
+    def get_empty_cache_for_benchmark(self) -> None:
+        """There is no cache to clear."""
+
+    def clear_cache(self, cache: None) -> None:
+        """There is no cache to clear."""
+
     def get_device_properties(self, device: int) -> dict[str, int]:
         count = torch.cuda.get_device_properties(0).multi_processor_count
         return {
@@ -86,7 +95,7 @@ class TritonDriver:
             owner = LoadedModule(
                 Module(stream.read(), lambda name: None if is_packaged(name) else name), self._device.memory
             )
-        kernel = Kernel(owner, owner.module.functions[metadata.name], 0, self._device.compiler)
+        kernel = Kernel(owner, owner.module.functions[metadata.name], 0)
         kernel.allowed_dynamic_bytes = metadata.shared
 
         def launch(*arguments: Any) -> None:

@@ -64,7 +64,8 @@ class CudaTarget(Target):
         try:
             driver.call("cuInit", 0)
             return tuple(cls._at(index) for index in range(driver.query(ctypes.c_int, "cuDeviceGetCount")))
-        except (OSError, driver.DriverError):
+        # Under `emulate`, the driver's name is taken by a library that has none of its functions.
+        except (OSError, AttributeError, driver.DriverError):
             return ()
 
     @classmethod

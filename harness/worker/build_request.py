@@ -23,8 +23,11 @@ _MAX_HEADER_BYTES = 2 << 20
 
 def make_request(
     arguments: Mapping[str, Any], written: dict[str, str], changed: Mapping[str, str | None], private: Path
-) -> BuildRequest:
-    """`written` holds the sources that `load_inline` made, and `changed` the solution's variables."""
+) -> tuple[BuildRequest, dict[str, str]]:
+    """Return the request, and the real path of each of its files.
+
+    `written` holds the sources that `load_inline` made, and `changed` the solution's variables.
+    """
     paths = [os.path.abspath(path) for path in arguments["sources"]]
     includes = [os.path.abspath(str(path).strip()) for path in arguments["extra_include_paths"] or []]
     cflags, cuda_cflags = (list(arguments[name] or []) for name in ("extra_cflags", "extra_cuda_cflags"))
@@ -38,7 +41,8 @@ def make_request(
     files = {name: written.pop(path) if path in written else _read(path) for name, path in sources.items()}
     if any(len(text) > 4 * MAX_SOURCE_BYTES for text in files.values()):
         raise ValueError("a generated source is over the limit of 4 MiB; generate less of it")
-    headers = _headers(files, sources, [(mirrors[folder], folder) for folder in searched])
+    real_paths = dict(sources)
+    headers = _headers(files, real_paths, [(mirrors[folder], folder) for folder in searched])
 
     def places(folder: str) -> list[str]:
         if headers is None or folder not in searched:
@@ -53,7 +57,7 @@ def make_request(
         if set(parts) & set(searched)
     }
     with_cuda = arguments["with_cuda"]
-    return BuildRequest(
+    request = BuildRequest(
         name=arguments["name"],
         files={**(headers or {}), **files},
         sources=list(sources),
@@ -64,6 +68,7 @@ def make_request(
         with_cuda=any(map(cpp_extension._is_cuda_file, paths)) if with_cuda is None else bool(with_cuda),
         environment={**changed, **mirrored},
     )
+    return request, real_paths
 
 
 def _is_mirrored(folder: str) -> bool:
@@ -90,7 +95,7 @@ def _read(path: str) -> str:
 def _headers(
     files: dict[str, str], real_paths: dict[str, str], includes: list[tuple[str, str]]
 ) -> dict[str, str] | None:
-    """Read the user's headers that the sources include, which the builder can't see. None if too large."""
+    """Read the user's headers that the sources include, and add them to `real_paths`. None if too large."""
     found: dict[str, str] = {}
     pending = [(name, real_paths[name], text) for name, text in files.items()]
     while pending:
@@ -102,7 +107,7 @@ def _headers(
                     os.path.join(folder, spelling),
                 )
                 if mirrored not in found and not mirrored.startswith(("/", "..")) and os.path.isfile(real):
-                    found[mirrored] = _read(real)
+                    found[mirrored], real_paths[mirrored] = _read(real), os.path.normpath(real)
                     pending.append((mirrored, real, found[mirrored]))
         if sum(map(len, found.values())) > _MAX_HEADER_BYTES:
             return None

@@ -1,11 +1,10 @@
-"""Sends a worker's `load_inline` and `load` calls to the judge, instead of building in the worker.
+"""Sends `load_inline` and `load` calls to a builder, instead of building in this process.
 
 torch's own functions still run up to the build, so they take and refuse the arguments that they always do.
 """
 
 import builtins
 import errno
-import functools
 import hashlib
 import inspect
 import json
@@ -13,10 +12,10 @@ import os
 import select
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from torch.utils import cpp_extension
 
@@ -32,17 +31,44 @@ _CACHE_SECONDS = 0.1
 _REFUSED = (errno.EROFS, errno.EACCES)
 
 
-class Extensions:
-    def __init__(self, channel: Channel, folder: Path, while_waiting: Callable[[], None]) -> None:
+class Builder(Protocol):
+    def build(self, request: BuildRequest, origins: Mapping[str, str]) -> tuple[bytes, Path | None]:
+        """Return the library, and any other that must lie beside it. `origins` are its files' real paths."""
+
+    def note_load_failure(self, message: str) -> None: ...
+
+
+class JudgeBuilder:
+    def __init__(self, channel: Channel, while_waiting: Callable[[], None]) -> None:
         """`while_waiting` is called when a build has to be waited for."""
-        self._while_waiting = while_waiting
+        self._channel, self._while_waiting = channel, while_waiting
+
+    def build(self, request: BuildRequest, origins: Mapping[str, str]) -> tuple[bytes, Path | None]:
+        return self._ask(request)
+
+    def note_load_failure(self, message: str) -> None:
+        self._ask(LoadFailure(message))
+
+    def _ask(self, message: BuildRequest | LoadFailure) -> tuple[bytes, Path | None]:
+        self._channel.send_json(message)
+        if not select.select([self._channel.socket], [], [], _CACHE_SECONDS)[0]:
+            self._while_waiting()
+        response: BuildResponse = self._channel.receive_pickled()
+        if response.exception:
+            kind, text = response.exception
+            raise getattr(builtins, kind, RuntimeError)(text)
+        return self._channel.take_attachment(), response.glue
+
+
+class Extensions:
+    def __init__(self, builder: Builder, folder: Path) -> None:
         self.emulator: Emulator | None = None
         # Gets the path of each library, once that is loaded.
         self.on_load: Callable[[Path], None] = lambda path: None
         self.loaded: dict[str, Any] = {}
         # The exceptions that builds have raised, so that a later failure can be traced to a build.
         self.failures: list[BaseException] = []
-        self._channel, self._folder = channel, folder
+        self._builder, self._folder = builder, folder
         self._environment = {name: os.environ.get(name) for name in COMPILER_VARIABLES}
         self._written: dict[str, str] = {}
         self._skipped_folders: set[str] = set()
@@ -103,7 +129,7 @@ class Extensions:
         if arguments["is_standalone"] or arguments["with_sycl"]:
             raise NotImplementedError("kernel-harness builds C++ and CUDA libraries, not programs or SYCL")
         with self._lock:
-            request = self._request(arguments)
+            request, origins = self.request_for(arguments)
             key = hashlib.sha256(json.dumps(vars(request), sort_keys=True).encode()).hexdigest()
             if key not in self.loaded:
                 # As in torch, other sources under a name that is taken get a new name.
@@ -113,7 +139,9 @@ class Extensions:
                 try:
                     self.loaded[key] = self._load(
                         name,
-                        *self._ask(replace(request, name=name, keeps_ptx=bool(self.emulator))),
+                        *self._builder.build(
+                            replace(request, name=name, keeps_ptx=bool(self.emulator)), origins
+                        ),
                         key,
                         arguments,
                     )
@@ -122,16 +150,6 @@ class Extensions:
                     raise
             return self.loaded[key]
 
-    def _ask(self, message: BuildRequest | LoadFailure) -> tuple[bytes, Path | None]:
-        self._channel.send_json(message)
-        if not select.select([self._channel.socket], [], [], _CACHE_SECONDS)[0]:
-            self._while_waiting()
-        response: BuildResponse = self._channel.receive_pickled()
-        if response.exception:
-            kind, text = response.exception
-            raise getattr(builtins, kind, RuntimeError)(text)
-        return self._channel.take_attachment(), response.glue
-
     def _load(self, name: str, library: bytes, glue: Path | None, key: str, arguments: dict[str, Any]) -> Any:
         folder = self._folder / "libraries" / key
         folder.mkdir(parents=True, exist_ok=True)
@@ -139,18 +157,19 @@ class Extensions:
         if glue:
             (folder / glue.name).unlink(missing_ok=True)
             (folder / glue.name).symlink_to(glue)
-        load = functools.partial(
-            cpp_extension._import_module_from_library, name, str(folder), arguments["is_python_module"]
-        )
+        if self.emulator:
+            self.emulator.before_loading(str(path))
         try:
-            module = self.emulator.load(library, str(path), load) if self.emulator else load()
+            module = cpp_extension._import_module_from_library(
+                name, str(folder), arguments["is_python_module"]
+            )
         except (ImportError, OSError) as error:
-            self._ask(LoadFailure(str(error.__cause__ or error)))
+            self._builder.note_load_failure(str(error.__cause__ or error))
             raise
         self.on_load(path)
         return module
 
-    def _request(self, arguments: dict[str, Any]) -> BuildRequest:
+    def request_for(self, arguments: dict[str, Any]) -> tuple[BuildRequest, dict[str, str]]:
         now = {name: os.environ.get(name) for name in self._environment}
         changed = {name: value for name, value in now.items() if value != self._environment[name]}
         return make_request(arguments, self._written, changed, self._folder)

@@ -20,7 +20,7 @@ from harness.worker import footprint, protocol, sanitizer, triton_errors
 from harness.worker.caller import Caller
 from harness.worker.context import Context
 from harness.worker.dry_run import DryRun
-from harness.worker.extensions import Extensions
+from harness.worker.extensions import Extensions, JudgeBuilder
 from harness.worker.integrity import IntegrityMonitor
 from harness.worker.jit_archive import JitArchive
 from harness.worker.models import Models
@@ -69,7 +69,7 @@ class Worker:
     def __init__(self, judge: Channel, builds: Channel, folder: Path) -> None:
         self.integrity, self.reads = IntegrityMonitor(), ReadRecorder()
         self._judge, self._builds, self._folder = judge, builds, folder
-        self._extensions = Extensions(builds, folder, while_waiting=lambda: self._models.preload())
+        self._extensions = Extensions(JudgeBuilder(builds, lambda: self._models.preload()), folder)
         self._emulator: Emulator | None = None
         self._wanted_gpu = False
         self._handlers = handlers_of(self)

@@ -12,7 +12,7 @@ import torch
 from harness.process.channel import Channel
 from harness.process.child import launch_command
 from harness.worker.call import Call
-from harness.worker.extensions import Extensions
+from harness.worker.extensions import Extensions, JudgeBuilder
 from harness.worker.loading import ModelLoader
 from harness.worker.protocol import ReadCounters, RunUnderTool, ToolReport
 
@@ -42,7 +42,7 @@ def run_under(
 def main(builds: Channel, request_file: str) -> None:
     """Run the workloads. This is the process that the tool watches."""
     request: RunUnderTool = pickle.loads(Path(request_file).read_bytes())
-    Extensions(builds, Path(request_file).parent, while_waiting=lambda: None).install()
+    Extensions(JudgeBuilder(builds, lambda: None), Path(request_file).parent).install()
     target, _ = request.target.for_worker()
     target.activate()
     torch.backends.cuda.matmul.allow_tf32 = request.precision == "tf32"

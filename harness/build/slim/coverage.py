@@ -22,6 +22,8 @@ _PLAIN_FLAG = re.compile(
 _VALUE_FLAG = re.compile(
     r"(?<!\S)(--?(?:gencode|generate-code|arch|code|maxrregcount|threads|Xptxas|ptxas-options)) +"
 )
+# It only hides parts of Python.h, which a slim build uses as it is.
+_PYTHON_SWITCH = "Py_LIMITED_API"
 # Where a qualified name is looked up, in order, through torch's using-directives.
 _LOOKUP = {"torch": ("torch", "at", "c10"), "at": ("at", "c10"), "at::cuda": ("at::cuda", "c10::cuda")}
 
@@ -47,12 +49,14 @@ def stock_reason(unit: TranslationUnit, flags: Sequence[str]) -> str | None:
         if not (is_verbatim or name.startswith(("torch/", "ATen/", "c10/", "pybind11/"))):
             return f"the slim headers don't cover <{name}>"
     for macro in _early_macros(unit, flags):
-        if macro != macro.upper() or macro in unit.index.capitals:
+        if macro != _PYTHON_SWITCH and (macro != macro.upper() or macro in unit.index.capitals):
             return f"the macro {macro} is defined ahead of torch's headers, which may use that word"
+    has_binder = unit.index.spellings.get("torch/python.h") in unit.real_files
+    if has_binder and _PYTHON_SWITCH in _early_macros(unit, flags):
+        return f"pybind11 may not compile under {_PYTHON_SWITCH}"
     code = re.sub(r"\bnamespace\s+py\s*=\s*pybind11\s*;", "", unit.code)
     if opened := re.search(r"\bnamespace\s+(?:\w+\s*=\s*)?(?:::)?(torch|at|c10|pybind11|py)\b", code):
         return f"the source opens the namespace {opened[1]}"
-    has_binder = unit.index.spellings.get("torch/python.h") in unit.real_files
     if not has_binder and unit.words & {"PYBIND11_MODULE", "pybind11"} & (unit.real[""] | unit.real[MACROS]):
         return "the slim headers cover pybind11 only through <torch/extension.h>"
     if gap := next(_gaps(unit), None):

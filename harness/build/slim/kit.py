@@ -32,12 +32,13 @@ _GLUE_FLAGS = {
     "binding": ["-O1"],
     "support": ["-O1", "-fopenmp"],
     "classes": ["-O0", "-fkeep-inline-functions"],
+    "library": ["-O0", "-fno-access-control"],
     "functions": ["-O0"],
 }
 # Compiling over the real headers can take this much memory.
 _COMPILER_BYTES = 2 << 30
 # Slim builds cover these headers and all that they include.
-_ROOTS = ("torch/types.h", "torch/extension.h", "torch/torch.h", "ATen/Parallel.h")
+_ROOTS = ("torch/types.h", "torch/extension.h", "torch/torch.h", "ATen/Parallel.h", "ATen/Operators.h", "torch/library.h")
 _CUDA_ROOTS = (
     "ATen/cuda/CUDAContext.h",
     "c10/cuda/CUDAGuard.h",

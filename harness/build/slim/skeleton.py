@@ -18,6 +18,8 @@ PARTS = {
     "ATen/cuda/Exceptions.h": "kh/cublas_check.h",
     "torch/csrc/autograd/generated/variable_factories.h": "kh/tensor_data.h",
     "ATen/Parallel.h": "kh/parallel.h",
+    "c10/core/DeviceGuard.h": "kh/device_guard.h",
+    "torch/library.h": "kh/library.h",
     "torch/python.h": "kh/module.h",
 }
 # Real headers that are light enough, or reach device code, and are used as they are.
@@ -32,6 +34,7 @@ CLASSES = (
     "at::TensorBase",
     "at::DeprecatedTypeProperties",
     "c10::Device",
+    "c10::DeviceGuard",
     "c10::Scalar",
     "c10::TensorOptions",
     "caffe2::TypeMeta",
@@ -48,7 +51,7 @@ NEVER_PASTED = {("at", "should_include_kernel_dtype"), ("c10::Scalar", "to")}
 # Real macros that expand only to what the slim headers have.
 PASTED_MACROS = re.compile(
     r"AT_DISPATCH_|AT_PRIVATE_|THO_|RECORD_KERNEL_FUNCTION_DTYPE$"
-    r"|AT_CUDA_CHECK$|C10_CUDA_KERNEL_LAUNCH_CHECK$"
+    r"|AT_CUDA_CHECK$|C10_CUDA_KERNEL_LAUNCH_CHECK$|TORCH_VERSION(_MAJOR|_MINOR|_PATCH)?$"
 )
 
 

@@ -30,11 +30,14 @@ struct AlignedAllocator : c10::Allocator {
   void copy_data(void* to, const void* from, size_t size) const override { memcpy(to, from, size); }
 };
 
-// An H100's limits.
+int capability;
+
+// An H100's limits, whatever the capability.
 cudaDeviceProp describe() {
   cudaDeviceProp device{};
   strcpy(device.name, "Emulated NVIDIA GPU");
-  device.major = 9;
+  device.major = capability / 10;
+  device.minor = capability % 10;
   device.totalGlobalMem = 80ul << 30;
   device.totalConstMem = 64 << 10;
   device.l2CacheSize = 50 << 20;
@@ -81,6 +84,8 @@ int cuDevicePrimaryCtxGetState(int, unsigned* flags, int* is_active) {
   *is_active = true;
   return 0;
 }
+
+void kh_set_capability(int number) { capability = number; }
 
 int kh_succeed() { return 0; }
 

@@ -1,13 +1,13 @@
-// The state of the launch that is running. Blocks run one after another, on the calling thread.
+// The state of the launch that is running. Each of the host's cores runs one block after another.
 #pragma once
 
-#include <setjmp.h>
-
 #include <deque>
+#include <vector>
 
 #include "kernel.h"
 
 constexpr u32 kWarp = 32, kMaxThreads = 1024, kAllLanes = ~0u;
+constexpr s64 kStepsPerTick = 1 << 14;
 // The most that one lane hands to the others at once.
 constexpr u32 kExchangedWords = 16;
 
@@ -22,6 +22,8 @@ struct Fault {
   // The other thread's number in this block, or kMaxThreads for one of another block.
   u32 other_thread;
   u64 address;
+  // The block's place in the order of running. The earliest fault of a kind is kept.
+  u64 position;
 };
 
 struct Launch {
@@ -33,6 +35,8 @@ struct Launch {
   // Whether threads wait for each other, whether they read each other's flags, and whether they may wait
   // for one.
   u32 waits, listens, polls;
+  // How many cores share the blocks, and the size of the kernel's smallest write that may be global.
+  u32 cores, smallest_write;
   // Whether threads and blocks run in reverse order.
   u32 is_reversed;
   // Whether only the blocks at the grid's corners run, each for `steps_left`.
@@ -56,6 +60,9 @@ struct Knowledge {
   u32 acquired, for_block, for_device;
 };
 
+// For __builtin_setjmp, which is several times as fast as the C library's.
+using Context = void* [5];
+
 struct Thread : Ids {
   u32 number;
   State state;
@@ -68,7 +75,8 @@ struct Thread : Ids {
   const char* raced_read;
   u32 copy_groups;
   std::deque<AsyncCopy> copies;
-  jmp_buf context;
+  // Where it goes on, and where its stack starts a kernel afresh.
+  Context context, start;
   bool has_stack;
 };
 
@@ -77,10 +85,44 @@ struct Clock {
   u32 now, block_start, block_sync, warp_sync[kMaxThreads / kWarp];
 };
 
+struct Cell;
+
+// A tensor, or a block's shared memory.
+struct Region {
+  u64 start, size;
+  bool is_shared;
+  // A cell stands for 2^shift bytes, and no write is smaller.
+  u32 shift;
+  // Both are allocated at first use.
+  Cell *writes, *reads;
+};
+
+struct Barrier {
+  u32 arrived, true_count;
+};
+
+constexpr u32 kBarriers = 16, kCachedSites = 256, kMaxCores = 256;
+
+// What one of the host's cores needs to run a block.
+struct Core {
+  u32 number;
+  u64 position;
+  s64 steps;
+  Clock clock;
+  Context scheduler, block_end;
+  Barrier barriers[kBarriers];
+  // What each lane of the running warp offered in its last exchange.
+  u32 exchanged[kWarp][kExchangedWords];
+  Region* last_regions[kCachedSites];
+  Region shared;
+  std::vector<char> shared_bytes, local_bytes;
+  char* stacks;
+  u32 thread_count;
+  Thread threads[kMaxThreads];
+};
+
 extern Launch* launch;
-extern Clock logical_clock;
-// What each lane of the running warp offered in its last exchange.
-extern u32 exchanged[kWarp][kExchangedWords];
+extern KH_PER_CORE Core* core;
 
 inline Thread& self() { return *static_cast<Thread*>(kh_ids); }
 
@@ -91,6 +133,13 @@ u32 exchange(u32 mask, const u32* offered, u32 words, u32 site);
 // Let the warp's other lanes catch up with this site.
 void wait_in_lockstep(u32 site);
 
+// Take this core's latest steps from the launch's. Return false if those have run out.
+bool pay_for_steps();
+// Run a block on this core. Return false if a fault ended it.
+bool try_block(u32 x, u32 y, u32 z);
+
 void begin_launch_memory();
+void begin_core_memory();
 void begin_block_memory();
+void end_core_memory();
 void end_launch_memory();

@@ -68,6 +68,7 @@ enum {
   // These do harm only if the value matters.
   KH_RACE,
   KH_BLOCK_RACE,
+  KH_EARLY_WRITE,
   KH_UNSET_READ,
   KH_WARP_RACE,
   KH_PARTIAL_BARRIER,
@@ -80,9 +81,11 @@ typedef struct {
   u32 laneid, warpid, dynamic_smem_size;
 } Ids;
 
+// Each core has its own. This model makes an access as cheap as that of a global.
+#define KH_PER_CORE __thread __attribute__((tls_model("initial-exec")))
 // The thread that is running.
-extern Ids* kh_ids;
-extern s64 kh_steps_left;
+extern KH_PER_CORE Ids* kh_ids;
+extern KH_PER_CORE s64 kh_steps_left;
 void kh_tick(void);
 #define KH_COUNT(steps) \
   if ((kh_steps_left -= (steps)) < 0) kh_tick()

@@ -1,5 +1,6 @@
 // Checks the bounds and the alignment of each access.
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <vector>
 
@@ -7,14 +8,11 @@
 
 namespace {
 
-constexpr u32 kCachedSites = 256;
 // A sampled block has little time, and a write may touch a new page.
 constexpr s64 kSampledWriteSteps = 200;
 
 std::vector<Region> regions;
-Region* last_regions[kCachedSites];
-Region shared, nowhere;
-std::vector<char> shared_bytes, local_bytes;
+Region nowhere;
 
 Region* find_region(u64 address) {
   const auto after = std::upper_bound(regions.begin(), regions.end(), address,
@@ -36,17 +34,18 @@ inline __attribute__((always_inline)) Place locate(u64 address, u32 size, u32 al
   Place place;
   u64 limit;
   if (space == KH_GLOBAL) {
-    Region*& region = last_regions[(how >> 8) % kCachedSites];
+    Region*& region = core->last_regions[(how >> 8) % kCachedSites];
     if (address - region->start >= region->size) region = find_region(address);
-    place = {reinterpret_cast<char*>(address ^ KH_DEVICE_BIT), region, address - region->start};
+    place = {reinterpret_cast<char*>(address & ~KH_DEVICE_BIT), region, address - region->start};
     // An atomic on a half or a byte may be compiled to a loop that swaps the whole word around it.
     limit = how & KH_LISTENS && size == 4 ? (region->size + 3) & ~3ul : region->size;
   } else {
     const u32 offset = u32(address) - KH_FIRST_BYTE;
     address = u32(address);
-    limit = space == KH_SHARED ? shared.size : launch->local_bytes;
-    place = space == KH_SHARED ? Place{shared_bytes.data() + offset, &shared, offset}
-                               : Place{local_bytes.data() + self().number * limit + offset, nullptr, offset};
+    limit = space == KH_SHARED ? core->shared.size : launch->local_bytes;
+    place = space == KH_SHARED
+                ? Place{core->shared_bytes.data() + offset, &core->shared, offset}
+                : Place{core->local_bytes.data() + self().number * limit + offset, nullptr, offset};
   }
   if (!holds(limit, place.offset, size) || address & (alignment - 1)) [[unlikely]] {
     report(holds(limit, place.offset, size) ? KH_MISALIGNED : kind,
@@ -63,19 +62,24 @@ inline __attribute__((always_inline)) Place locate(u64 address, u32 size, u32 al
 
 void begin_launch_memory() {
   regions.clear();
+  const u32 shift = std::countr_zero(launch->smallest_write);
   for (u32 number = 0; number < launch->range_count; ++number) {
-    regions.push_back({launch->ranges[number].start, launch->ranges[number].size});
+    regions.push_back({launch->ranges[number].start, launch->ranges[number].size, false, shift});
   }
-  std::fill_n(last_regions, kCachedSites, &nowhere);
-  begin_shared_memory(shared, launch->shared_bytes);
-  shared_bytes.resize(launch->shared_bytes);
-  local_bytes.assign(u64(launch->local_bytes) * launch->block[0] * launch->block[1] * launch->block[2], 0);
 }
 
-void begin_block_memory() { std::fill(shared_bytes.begin(), shared_bytes.end(), launch->poison); }
+void begin_core_memory() {
+  std::fill_n(core->last_regions, kCachedSites, &nowhere);
+  begin_shared_memory(core->shared, launch->shared_bytes);
+  core->shared_bytes.resize(launch->shared_bytes);
+  core->local_bytes.assign(u64(launch->local_bytes) * core->thread_count, 0);
+}
+
+void begin_block_memory() { std::ranges::fill(core->shared_bytes, launch->poison); }
+
+void end_core_memory() { forget_accesses(core->shared); }
 
 void end_launch_memory() {
-  forget_accesses(shared);
   for (Region& region : regions) forget_accesses(region);
 }
 
@@ -90,7 +94,7 @@ const void* kh_read(u64 address, u32 size, u32 how) {
 void kh_write(u64 address, const void* value, u32 size, u32 how) {
   const Place place = locate(address, size, size, how, KH_OUTSIDE_WRITE);
   if (launch->is_sampled) {
-    kh_steps_left -= kSampledWriteSteps * (place.region && place.region != &shared);
+    kh_steps_left -= kSampledWriteSteps * (place.region && !place.region->is_shared);
   } else if (place.region) {
     note_write(place, static_cast<const char*>(value), size, how);
   }

@@ -71,7 +71,7 @@ void begin_launch_ordering() {
 void kh_fence(u32 is_device_wide) {
   if (!launch->listens || launch->is_sampled) return;
   Thread& thread = self();
-  Clock& clock = logical_clock;
+  Clock& clock = core->clock;
   const u32 warp_sync = std::max(clock.block_sync, clock.warp_sync[thread.warpid]);
   const Fence fence{clock.block_start, clock.block_sync, warp_sync, ++clock.now, thread.number};
   thread.knowledge.for_block = add({0, thread.knowledge.acquired, fence});
@@ -96,7 +96,7 @@ bool release(const void* address, bool is_shared) {
   const Knowledge& own = self().knowledge;
   if (!own.for_block) return false;
   Flag& flag = flags[address];
-  if (flag.block_start != logical_clock.block_start) flag = {flag.to_device, 0, logical_clock.block_start};
+  if (flag.block_start != core->clock.block_start) flag = {flag.to_device, 0, core->clock.block_start};
   if (!is_shared) flag.to_device = joined(flag.to_device, own.for_device);
   if (is_shared || own.for_block != own.for_device) flag.to_block = joined(flag.to_block, own.for_block);
   return true;
@@ -108,7 +108,7 @@ void acquire(const void* address) {
   if (found == flags.end()) return;
   const Flag& flag = found->second;
   u32& acquired = self().knowledge.acquired;
-  if (flag.block_start == logical_clock.block_start) acquired = joined(acquired, flag.to_block);
+  if (flag.block_start == core->clock.block_start) acquired = joined(acquired, flag.to_block);
   acquired = joined(acquired, flag.to_device);
 }
 

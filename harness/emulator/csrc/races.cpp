@@ -1,6 +1,7 @@
 #include "races.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstdlib>
 #include <cstring>
@@ -8,9 +9,9 @@
 
 #include "ordering.h"
 
-// The last write to an element, or the last read of it.
+// The last write to an element, or a read of it.
 struct Cell {
-  u32 time, site;
+  u32 time, site : 24, core : 8;
   // kNobody if it can't race: several threads stored the same value, or the store changed nothing.
   u16 thread;
   // Whether blocks have stored different values in no set order, so that a read may get any of them.
@@ -30,7 +31,19 @@ Cell* allocate(u64 size, u32 shift) {
   return cells;
 }
 
-// Make the cells small enough that threads which write neighbouring halves or bytes don't share one.
+// Another core may be first.
+Cell* allocated(Cell*& cells, const Region& region) {
+  if (cells) [[likely]] {
+    return cells;
+  }
+  Cell *none = nullptr, *own = allocate(region.size, region.shift);
+  if (!std::atomic_ref(cells).compare_exchange_strong(none, own)) free(own);
+  return cells;
+}
+
+Cell own_access(u32 how) { return {core->clock.now, how >> 8, core->number, u16(self().number)}; }
+
+// Make shared memory's cells small enough that threads which write neighbouring bytes don't share one.
 void split_cells(Region& region, u32 size) {
   const u32 shift = std::countr_zero(size), parts = 1 << (region.shift - shift);
   for (Cell** cells : {&region.writes, &region.reads}) {
@@ -50,16 +63,18 @@ std::span<Cell> cells_at(Cell* cells, const Place& place, u32 size) {
   return {cells + (place.offset >> shift), cells ? ((size - 1) >> shift) + 1 : 0};
 }
 
-bool is_from_other_block(const Cell& cell) { return cell.time < logical_clock.block_start; }
+bool is_from_other_block(const Cell& cell) {
+  return cell.time < core->clock.block_start || cell.core != core->number;
+}
 
 // Return the kind of race between the running thread and the cell's access.
 inline u32 race_with(const Cell& cell) {
   if (!cell.time || cell.thread == kNobody) return kNoRace;
   u32 kind = KH_BLOCK_RACE;
   if (!is_from_other_block(cell)) {
-    if (cell.time < logical_clock.block_sync || cell.thread == self().number) return kNoRace;
+    if (cell.time < core->clock.block_sync || cell.thread == self().number) return kNoRace;
     kind = cell.thread / kWarp == self().warpid ? KH_WARP_RACE : KH_RACE;
-    if (kind == KH_WARP_RACE && cell.time < logical_clock.warp_sync[self().warpid]) return kNoRace;
+    if (kind == KH_WARP_RACE && cell.time < core->clock.warp_sync[self().warpid]) return kNoRace;
   }
   return is_known(cell.time, cell.thread) ? kNoRace : kind;
 }
@@ -87,6 +102,17 @@ inline void check_read(const Cell& cell, const Place& place, u32 how) {
   }
 }
 
+inline void check_write(const Cell& read, const Cell& last_write, const Place& place, u32 how) {
+  const u32 kind = race_with(read);
+  const bool is_other_block = kind == KH_BLOCK_RACE && !place.region->is_shared;
+  if (launch->polls) {
+    // Later writes are held against the first. Triton has every thread of a block read what one updates.
+    if (is_other_block && !last_write.time) report_race(KH_UNORDERED, read, place, how);
+  } else if (is_other_block || kind == KH_RACE) [[unlikely]] {
+    report_race(KH_EARLY_WRITE, read, place, how);
+  }
+}
+
 }  // namespace
 
 void note_read(const Place& place, u32 size, u32 how) {
@@ -100,38 +126,42 @@ void note_read(const Place& place, u32 size, u32 how) {
     }
   }
   if (how & (KH_LISTENS | KH_VOLATILE)) acquire(place.bytes);
-  // Elsewhere, a read that races with a later write is seen when the blocks run in reverse.
-  if (launch->polls && !region.is_shared && !(how & KH_LISTENS) && size >> region.shift) {
-    if (!region.reads) region.reads = allocate(region.size, region.shift);
-    std::ranges::fill(cells_at(region.reads, place, size),
-                      Cell{logical_clock.now, how >> 8, u16(self().number)});
+  if (how & KH_LISTENS || !(size >> region.shift)) return;
+  const Cell read = own_access(how);
+  if (launch->polls && !region.is_shared) {
+    std::ranges::fill(cells_at(allocated(region.reads, region), place, size), read);
+  } else if (!launch->listens && !(how & KH_VOLATILE)) {
+    // Warps run in turn, so the first reader since a barrier is the one that a later warp can overtake.
+    for (Cell& cell : cells_at(allocated(region.reads, region), place, size)) {
+      const bool is_open =
+          is_from_other_block(cell) ? !region.is_shared : cell.time >= core->clock.block_sync;
+      if (!cell.time || !is_open) cell = read;
+    }
   }
 }
 
 void note_write(const Place& place, const char* value, u32 size, u32 how) {
   Region& region = *place.region;
   if (!(size >> region.shift)) split_cells(region, size);
-  if (!region.writes) region.writes = allocate(region.size, region.shift);
   const bool is_release = size <= kLargestFlag && release(place.bytes, region.is_shared);
   // One thread after another gets `sum += x` right, and threads that really run together don't.
   const bool is_update = u64(self().raced_read - place.bytes) < size;
   const u32 step = 1 << region.shift;
   u32 done = 0;
-  for (Cell& cell : cells_at(region.writes, place, size)) {
+  for (Cell& cell : cells_at(allocated(region.writes, region), place, size)) {
     if (region.is_shared && is_from_other_block(cell)) cell = {};
     const bool is_same = step == 4 ? !memcmp(place.bytes + done, value + done, 4)
                                    : !memcmp(place.bytes + done, value + done, step);
     const u32 kind = is_same ? kNoRace : race_with(cell);
     if (kind != kNoRace) report_race(is_update ? KH_LOST_UPDATE : kind, cell, place, how);
-    // Later writes are held against the first. Triton has every thread of a block read what one updates.
-    if (region.reads && !cell.time && !is_same) {
-      const Cell& read = region.reads[&cell - region.writes];
-      if (is_from_other_block(read) && race_with(read) != kNoRace)
-        report_race(KH_UNORDERED, read, place, how);
-    }
+    if (region.reads && !is_same) check_write(region.reads[&cell - region.writes], cell, place, how);
     const bool is_harmless = is_same && (cell.time || !region.is_shared);
-    cell = {logical_clock.now, how >> 8, u16(is_harmless ? kNobody : self().number),
-            cell.is_contested || kind == KH_BLOCK_RACE, is_release};
+    cell = {core->clock.now,
+            how >> 8,
+            core->number,
+            u16(is_harmless ? kNobody : self().number),
+            cell.is_contested || kind == KH_BLOCK_RACE,
+            is_release};
     done += step;
   }
 }
@@ -151,4 +181,4 @@ void forget_accesses(Region& region) {
   free(region.reads);
 }
 
-void begin_shared_memory(Region& shared, u32 size) { shared = {0, size, true, allocate(size, 2)}; }
+void begin_shared_memory(Region& shared, u32 size) { shared = {0, size, true, 2, allocate(size, 2)}; }

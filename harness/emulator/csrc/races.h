@@ -3,17 +3,6 @@
 
 #include "executor.h"
 
-struct Cell;
-
-// A tensor, or a block's shared memory.
-struct Region {
-  u64 start, size;
-  bool is_shared;
-  // Both are allocated at first use. A cell stands for 2^shift bytes, which is the smallest write so far.
-  Cell *writes, *reads;
-  u32 shift = 2;
-};
-
 struct Place {
   char* bytes;
   // Null for a thread's local memory.

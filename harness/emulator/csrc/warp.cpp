@@ -66,14 +66,14 @@ u64 kh_shuffle(u32 mode, u32 value, u32 operand, u32 clamp, u32 mask, u32 site) 
   const s32 sources[] = {lane - offset, lane + offset, lane ^ offset, (lane & segment) | (offset & ~segment)};
   const s32 source = sources[mode];
   if (mode == KH_UP ? source < bound : source > bound) return value;
-  if (present >> source & 1) return 1ul << 32 | exchanged[source][0];
+  if (present >> source & 1) return 1ul << 32 | core->exchanged[source][0];
   report(KH_ABSENT_LANE, {.site = site});
   return 1ul << 32;
 }
 
 u32 kh_gather(u64 value, u64* values, u32 mask, u32 site) {
   const u32 words[] = {u32(value), u32(value >> 32)}, present = exchange(mask, words, 2, site);
-  for (u32 lane = 0; lane < kWarp; ++lane) memcpy(values + lane, exchanged[lane], 8);
+  for (u32 lane = 0; lane < kWarp; ++lane) memcpy(values + lane, core->exchanged[lane], 8);
   return present;
 }
 
@@ -93,8 +93,9 @@ void kh_mma(Product product, const u32* a, const u32* b, const u32* c, u32* d, u
     f64 sum = element(c, number, product.c);
     for (u32 k = 0; k < product.k; ++k) {
       const u32 step = k / (4 * packed), holder = k / packed % 4;
-      sum += element(&exchanged[lane / 4 * 4 + holder][step * halves + number / 2], k % packed, product.a) *
-             element(&exchanged[column * 4 + holder][b_start + step], k % packed, product.b);
+      sum += element(&core->exchanged[lane / 4 * 4 + holder][step * halves + number / 2], k % packed,
+                     product.a) *
+             element(&core->exchanged[column * 4 + holder][b_start + step], k % packed, product.b);
     }
     set_element(d, number, product.d, sum);
   }
@@ -108,7 +109,7 @@ void kh_move_matrices(u32 is_store, u32 count, u32 transposes, u64 row, u32* reg
   for (u32 half = 0; half < 2 * count; ++half) {
     const u32 across = lane / 4, along = lane % 4 * 2 + half % 2;
     u64 address;
-    memcpy(&address, exchanged[half / 2 * 8 + (transposes ? along : across)], 8);
+    memcpy(&address, core->exchanged[half / 2 * 8 + (transposes ? along : across)], 8);
     address += 2 * (transposes ? across : along);
     u16* value = reinterpret_cast<u16*>(registers) + half;
     is_store ? kh_write(address, value, 2, how) : void(memcpy(value, kh_read(address, 2, how), 2));
@@ -120,7 +121,7 @@ void kh_move_matrices(u32 is_store, u32 count, u32 transposes, u64 row, u32* reg
 u32 kh_transpose(u32 value, u32 site) {
   exchange_all(&value, 1, site);
   const u32 lane = self().laneid, shift = lane / 4 % 2 * 16, holder = lane % 4 * 8 + lane / 8;
-  return (exchanged[holder][0] >> shift & 0xffff) | exchanged[holder + 4][0] >> shift << 16;
+  return (core->exchanged[holder][0] >> shift & 0xffff) | core->exchanged[holder + 4][0] >> shift << 16;
 }
 
 void kh_move_fragment(u32 is_store, Fragment fragment, u64 address, u32 row_step, u32 column_step,
@@ -144,7 +145,7 @@ void kh_wmma(const Fragment* fragments, const u32* a, const u32* b, const u32* c
   const u32 b_start = exchange_operands(a, left.registers, b, right.registers, site);
   const auto at = [](Fragment fragment, u32 start, u32 position) {
     const u32 count = element_count(fragment);
-    return element(exchanged[position / count] + start, position % count, fragment.format);
+    return element(core->exchanged[position / count] + start, position % count, fragment.format);
   };
   for (u32 number = 0; number < element_count(result); ++number) {
     const u32 position = position_of(result, self().laneid, number);

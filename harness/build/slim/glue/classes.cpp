@@ -3,6 +3,7 @@
 #include <ATen/core/DeprecatedTypeProperties.h>
 #include <ATen/core/IListRef.h>
 #include <ATen/core/Tensor.h>
+#include <c10/core/DeviceGuard.h>
 
 #include "kh/layout.h"
 
@@ -24,6 +25,9 @@ template void use_special_members(at::TensorBase&);
 template void use_special_members(at::Generator&);
 
 void use_assignment(at::TensorBase& target, const at::TensorBase& source) { target = source; }
+
+static_assert(sizeof(c10::DeviceGuard) <= 64);
+void use_guard(c10::Device device) { c10::DeviceGuard guard(device); }
 
 #ifdef KH_WITH_CUDA
 void use_guards() {

@@ -1,0 +1,55 @@
+"""The operators, and forms of operators, that torch has only for a GPU."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+def _softmax(function: Callable[..., torch.Tensor], values: torch.Tensor, axis: int, widens: bool) -> Any:
+    return function(values.float() if widens else values, axis, False)
+
+
+def _softmax_backward(function: Callable[..., torch.Tensor], *arguments: Any) -> Any:
+    gradient, output, axis, input_dtype = arguments
+    return function(gradient, output, axis, output.dtype).to(input_dtype)
+
+
+def _product_with_dtype(*arguments: Any) -> torch.Tensor:
+    left, right, dtype = arguments
+    return torch.matmul(left.float(), right.float()).to(dtype)
+
+
+def _lstm_cell(inputs: torch.Tensor, hidden: torch.Tensor, cell: torch.Tensor, *biases: Any) -> Any:
+    gates = sum((each for each in biases if each is not None), inputs + hidden)
+    write, forget, candidate, read = gates.chunk(4, 1)
+    cell = forget.sigmoid() * cell + write.sigmoid() * candidate.tanh()
+    return read.sigmoid() * cell.tanh(), cell, gates
+
+
+def _gru_cell(inputs: torch.Tensor, hidden: torch.Tensor, state: torch.Tensor, *biases: Any) -> Any:
+    sides = (
+        each if bias is None else each + bias
+        for each, bias in zip((inputs, hidden), biases or (None, None), strict=True)
+    )
+    (reset, update, new), (own_reset, own_update, own_new) = (each.chunk(3, 1) for each in sides)
+    new = (new + (reset + own_reset).sigmoid() * own_new).tanh()
+    return torch.lerp(new, state, (update + own_update).sigmoid()), state.new_empty(
+        len(state), 5 * state.shape[1]
+    )
+
+
+STAND_INS: dict[str, Callable[..., Any]] = {
+    "aten::mm.dtype": _product_with_dtype,
+    "aten::bmm.dtype": _product_with_dtype,
+    "aten::_thnn_fused_lstm_cell": _lstm_cell,
+    "aten::_thnn_fused_gru_cell": _gru_cell,
+    "aten::record_stream": lambda *_: None,
+    "aten::_softmax": functools.partial(_softmax, torch._softmax),
+    "aten::_log_softmax": functools.partial(_softmax, torch._log_softmax),
+    "aten::_softmax_backward_data": functools.partial(_softmax_backward, torch._softmax_backward_data),
+    "aten::_log_softmax_backward_data": functools.partial(
+        _softmax_backward, torch._log_softmax_backward_data
+    ),
+}
