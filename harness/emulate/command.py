@@ -38,7 +38,7 @@ def run(command: Sequence[str], budget: int) -> Outcome:
         )
         settings.faults.touch()
         status = _status_of(command, os.environ | _variables(toolchain) | settings.as_variable())
-        return Outcome(status, settings.faults.read_text("utf-8").splitlines())
+        return Outcome(status, list(dict.fromkeys(settings.faults.read_text("utf-8").splitlines())))
 
 
 def _variables(toolchain: Toolchain) -> dict[str, str]:

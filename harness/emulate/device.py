@@ -18,13 +18,16 @@ from harness.emulator.translate import Translation
 from harness.process import resources
 
 # Many kernels that work on every GPU have the other hazards.
-_RACES = (FaultKind.RACE, FaultKind.BLOCK_RACE, FaultKind.EARLY_WRITE)
+_RACES_OF_BLOCKS = (FaultKind.BLOCK_RACE, FaultKind.EARLY_BLOCK_WRITE)
+_RACES_OF_WARPS = (FaultKind.RACE, FaultKind.EARLY_WRITE)
 # Starting another core takes about as long as this many instructions.
 _STEPS_PER_CORE = 200_000
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 class ProgramDevice(Device):
+    ACCESS_STEPS = 15
+
     def __init__(self) -> None:
         super().__init__(EmulatorTools(Path(settings().library), settings().compiler, CAPABILITY))
         with contextlib.suppress(OSError):
@@ -74,11 +77,12 @@ class ProgramDevice(Device):
         steps = math.inf if translation.has_loops else blocks * threads * len(translation.sites)
         return int(min(self._cores, blocks, 1 + steps / _STEPS_PER_CORE))
 
-    def _report(self, found: Mapping[FaultKind, Observation]) -> None:
-        races = {kind: each for kind, each in found.items() if kind in _RACES or kind.is_certain_race}
+    def _report(self, kernel: Kernel, found: Mapping[FaultKind, Observation]) -> None:
+        failing = _RACES_OF_BLOCKS + (() if kernel.replicates_loads else _RACES_OF_WARPS)
+        races = {kind: each for kind, each in found.items() if kind in failing or kind.is_certain_race}
         for each in races.values():
             monitor.fault(_in_words(each), _key_of(each), ends_launch=False)
-        super()._report({kind: each for kind, each in found.items() if kind not in races})
+        super()._report(kernel, {kind: each for kind, each in found.items() if kind not in races})
 
 
 def _key_of(observation: Observation) -> object:

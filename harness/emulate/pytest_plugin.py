@@ -68,7 +68,7 @@ def _correct(
             "skipped",
             (str(place[0]), (place[1] or 0) + 1, f"{kind}: {obstacle}"),
         )
-    elif report.failed and record.hazards:
+    if report.failed and record.hazards:
         report.sections.append(("What the emulator saw", "\n\n".join(record.hazards)))
     if record.faults or obstacle:
         vars(report).pop("wasxfail", None)

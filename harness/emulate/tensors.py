@@ -2,19 +2,25 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+import re
 from typing import Any
 
 import psutil
 import torch
 from torch.utils import _pytree as pytree
 
+from harness.emulate.draws import draw_as_gpu, seeded_from_cuda
 from harness.emulate.monitor import OverBudgetError, monitor
-from harness.emulator.tensors import EmulatedTensors, is_lacked_on_cpu, next_seed, with_memory
+from harness.emulator.tensors import EmulatedTensors, is_lacked_on_cpu, with_memory
 
-_HALVES = (torch.float16, torch.bfloat16)
-# Most CPUs compute these far more slowly in half precision, which a GPU adds up as floats anyway.
-_PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "convolution", "convolution_backward"}
+_HALVES = {torch.float16, torch.bfloat16}
+# A GPU computes these as floats. In half precision, a CPU is far slower at them or less exact.
+_AS_FLOATS = re.compile(
+    r"((add|badd)?b?mm|(add)?mv|convolution|native_(layer|group)_norm|\w+_loss(2d)?(_forward)?|embedding_dense)"
+    r"(_backward)?\.default"
+)
+# These allocate a tensor, and then call an operator that fills it.
+_RANDOM_FACTORY = re.compile(r"aten::rand(n|int)?(_like)?\b")
 # What takes about as long as one of a kernel's steps.
 _MULTIPLICATIONS_PER_STEP, _STEPS_PER_RANDOM_NUMBER = 32, 8
 # A smaller tensor is made without a look at the free memory.
@@ -22,46 +28,45 @@ _LARGE_BYTES = 64 << 20
 
 
 class ProgramTensors(EmulatedTensors):
+    def _replaces(self, name: str) -> bool:
+        return super()._replaces(name) and not _RANDOM_FACTORY.match(name)
+
     def _call_on_cpu(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         monitor.raise_pending()
         monitor.count_operator()
         if torch.Tag.inplace_view not in function.tags:
             _pay_for(function, args, kwargs)
-        draws = torch.Tag.nondeterministic_seeded in function.tags and not kwargs.get("generator")
-        with _drawing_from_cuda() if draws else contextlib.nullcontext():
+        if torch.Tag.nondeterministic_seeded not in function.tags:
+            return super()._call_on_cpu(function, args, kwargs)
+        if draw_as_gpu(self._device.library, function.name(), args, generator := kwargs.get("generator")):
+            return args[0]
+        with contextlib.nullcontext() if generator else seeded_from_cuda():
             return super()._call_on_cpu(function, args, kwargs)
 
     def _run(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        dtypes = (each.dtype for each in with_memory(args) if isinstance(each, torch.Tensor))
-        half = next((each for each in dtypes if each in _HALVES), None)
-        if not half or function._schema.is_mutable:
+        dtypes = {each.dtype for each in with_memory(args) if isinstance(each, torch.Tensor)}
+        if not (halves := dtypes & _HALVES) or function._schema.is_mutable or "dtype" in kwargs:
             return super()._run(function, args, kwargs)
-        if not (function.__name__.endswith(".default") and function.overloadpacket.__name__ in _PRODUCTS):
+        # A product of mixed types must be refused.
+        is_mixed = len(dtypes) > 1 and not re.search("norm|loss|embedding", function.__name__)
+        if is_mixed or not _AS_FLOATS.fullmatch(function.__name__):
             try:
                 return super()._run(function, args, kwargs)
             except RuntimeError as error:
                 if not is_lacked_on_cpu(error):
                     raise
-        elif len({each.dtype for each in with_memory(args)}) > 1:
-            # It is refused, as on a GPU.
-            return super()._run(function, args, kwargs)
-        return _converted(function(*_converted(args, half, torch.float32), **kwargs), torch.float32, half)
+        half = halves.pop()
+        result = function(*_converted(args, half, torch.float32), **kwargs)
+        if function is torch.ops.aten.native_layer_norm.default:
+            # Its statistics stay floats.
+            return result[0].to(half), *result[1:]
+        return _converted(result, torch.float32, half)
 
 
 def _converted(values: Any, old: torch.dtype, new: torch.dtype) -> Any:
     return pytree.tree_map_only(
         torch.Tensor, lambda each: each.to(new) if each.dtype == old else each, values
     )
-
-
-@contextlib.contextmanager
-def _drawing_from_cuda() -> Iterator[None]:
-    state = torch.default_generator.get_state()
-    torch.default_generator.manual_seed(next_seed(torch.cuda.default_generators[0]))
-    try:
-        yield
-    finally:
-        torch.default_generator.set_state(state)
 
 
 def _pay_for(function: Any, args: Any, kwargs: dict[str, Any]) -> None:

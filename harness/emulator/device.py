@@ -29,6 +29,9 @@ _MAX_PARAMETER_BYTES = 32 << 10
 
 
 class Device:
+    # The steps that checking an access counts as. The judge's limits go by instructions alone.
+    ACCESS_STEPS = 0
+
     def __init__(self, tools: EmulatorTools) -> None:
         self.compiler, self.library = (
             KernelCompiler(tools),
@@ -116,7 +119,7 @@ class Device:
         ranges = self.memory.ranges()
         table = (ctypes.c_uint64 * (2 * len(ranges)))(*itertools.chain.from_iterable(ranges))
         launch = native.Launch(
-            kernel=kernel.entry(self.compiler.load(translation)),
+            kernel=kernel.entry(self.compiler.load(translation, 0 if self.is_sampling else math.prod((*grid, *block)))),
             parameters=on_host(self._parameters),
             ranges=ctypes.addressof(table),
             steps_left=_SAMPLED_STEPS if self.is_sampling else self._steps_left,
@@ -133,6 +136,7 @@ class Device:
             polls=translation.polls,
             cores=self._cores_for(translation, math.prod(grid), math.prod(block)),
             smallest_write=translation.smallest_write,
+            access_steps=self.ACCESS_STEPS,
             is_reversed=self._calls % 2 == 0,
             is_sampled=self.is_sampling,
             poison=0 if self.is_sampling else _POISON_BYTES[self._calls % len(_POISON_BYTES) - 1],
@@ -148,13 +152,13 @@ class Device:
         }
         # An overrun races with its neighbours before it leaves its tensor, so it is reported alone.
         overruns = {kind: each for kind, each in found.items() if kind.is_bad_access and each.kind == "fault"}
-        self._report(overruns if overruns or self.is_sampling else found)
+        self._report(kernel, overruns if overruns or self.is_sampling else found)
         return ILLEGAL_ADDRESS if self.has_stopped else SUCCESS
 
     def _cores_for(self, translation: Translation, blocks: int, threads: int) -> int:
         """On one core, even a kernel that races gives the same answer each time."""
         return 1
 
-    def _report(self, found: Mapping[FaultKind, Observation]) -> None:
+    def _report(self, kernel: Kernel, found: Mapping[FaultKind, Observation]) -> None:
         for each in sorted(found.values(), key=lambda each: _REPORTING_ORDER.index(each.kind)):
             self.observe(each)

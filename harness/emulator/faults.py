@@ -55,8 +55,13 @@ _WORDS = {
     FaultKind.RACE: (Code.RACE, f"{_RACE} Add __syncthreads(), or use atomics."),
     FaultKind.EARLY_WRITE: (
         Code.RACE,
-        "{thread} overwrites {space} memory at {{0}} that {other} reads at {{1}}, with no barrier between"
+        "{thread} overwrites {space} memory at {{0}} that {other} uses at {{1}}, with no barrier between"
         " them.",
+    ),
+    FaultKind.EARLY_BLOCK_WRITE: (
+        Code.RACE,
+        "{thread} overwrites global memory at {{0}} that another block uses at {{1}}. Blocks run in any"
+        " order, so write to another tensor.",
     ),
     FaultKind.WARP_RACE: (
         Code.RACE,

@@ -51,6 +51,8 @@ class Kernel:
         # A multiprocessor's registers are split among four schedulers.
         self.max_threads = min(native.MAX_THREADS, warps // 4 * 4 * 32, *declared)
         self.allowed_dynamic_bytes: int | None = None
+        # Several of Triton's threads may load one element, and all but one then drop it.
+        self.replicates_loads = owner.module.is_triton
 
     @functools.cached_property
     def translation(self) -> Translation:

@@ -17,7 +17,8 @@ class FaultKind(IntEnum):
     OUTSIDE_READ, OUTSIDE_WRITE, MISALIGNED, MISALIGNED_MATRIX = range(4)
     SKIPPED_BARRIER, TRAP, UNSUPPORTED, TOO_LONG = range(4, 8)
     LOST_UPDATE, CONTESTED_READ, UNORDERED = range(8, 11)
-    RACE, BLOCK_RACE, EARLY_WRITE, UNSET_READ, WARP_RACE, PARTIAL_BARRIER, ABSENT_LANE = range(11, 18)
+    RACE, BLOCK_RACE, EARLY_WRITE, EARLY_BLOCK_WRITE = range(11, 15)
+    UNSET_READ, WARP_RACE, PARTIAL_BARRIER, ABSENT_LANE = range(15, 19)
 
     @property
     def is_bad_access(self) -> bool:
@@ -51,7 +52,7 @@ class Launch(ctypes.Structure):
         ("grid", c_uint32 * 3),
         ("block", c_uint32 * 3),
         *((name, c_uint32) for name in ("shared_bytes", "dynamic_bytes", "local_bytes")),
-        *((name, c_uint32) for name in ("waits", "listens", "polls", "cores", "smallest_write")),
+        *((name, c_uint32) for name in ("waits", "listens", "polls", "cores", "smallest_write", "access_steps")),
         *((name, c_uint32) for name in ("is_reversed", "is_sampled", "poison")),
         ("faults", Fault * len(FaultKind)),
     )

@@ -17,6 +17,7 @@ _VARIABLE = re.compile(r"((?:\.\S+\s+(?:\d+\s+)?)+)([\w$%]+)\s*((?:\[\d*\])*)\s*
 _STATEMENT = re.compile(r"\s*([{}]|[\w$]+\s*:(?!:)|[^;]*;)")
 _INSTRUCTION = re.compile(r"(?:@(!?[\w%$]+)\s+)?([\w.:]+)\s*(.*)", re.DOTALL)
 _OPERAND = re.compile(r"(?:\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[^,])+")
+_INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 _NAME = re.compile(r"[%$\w]+")
 _SPACES = ("global", "const", "shared", "local", "param", "reg")
 
@@ -128,12 +129,15 @@ def _listed(text: str | None) -> list[Variable]:
 
 
 class Module:
-    def __init__(self, text: str, own_file: Callable[[str], str | None]) -> None:
+    def __init__(self, text: str, own_file: Callable[[str], str | None], is_triton: bool = False) -> None:
         """`own_file` gives the name to report for a source file, or None if it isn't the user's."""
+        self.is_triton = is_triton
         self._files = {
             int(number): own_file(name) for number, name in re.findall(r'\.file\s+(\d+)\s+"(.*?)"', text)
         }
         self.architecture = int(next(iter(re.findall(r"\.target\s+sm_(\d+)", text)), 0))
+        # Newer LLVMs give an assembly statement's second line the number of the source's next one.
+        text = _INLINE_ASSEMBLY.sub(lambda found: re.sub(r"(?m)^\s*\.loc\s.*", "", found[0]), text)
         text = re.sub(
             r"//[^\n]*|/\*.*?\*/",
             "",

@@ -53,8 +53,16 @@ class EmulatedTensors:
         self._library: Any = torch.library.Library("aten", "IMPL")
         # torch warns of the first kernel that is replaced.
         with warnings.catch_warnings(action="ignore"):
-            for name in filter(_touches_memory, torch._C._dispatch_get_all_op_names()):
+            for name in filter(self._replaces, torch._C._dispatch_get_all_op_names()):
                 self._library.m.impl(name, "CUDA", functools.partial(self._call, name), False)
+
+    def _replaces(self, name: str) -> bool:
+        """A view touches no memory."""
+        has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
+        if not (name.startswith("aten::") and any(map(has_kernel, _BACKEND_KEYS))):
+            return False
+        aliases = (each.alias_info for each in torch._C._get_schema(*name.partition(".")[::2]).returns)
+        return not any(each and not each.is_write for each in aliases)
 
     def adopt(self, tensor: torch.Tensor) -> torch.Tensor:
         """Move a tensor to the emulated GPU, without a copy."""
@@ -126,14 +134,6 @@ class EmulatedTensors:
                 args = [*args[:-2], *map(as_tf32, args[-2:])]
             return run(*args, **kwargs)
         return _without_values(run, args, kwargs)
-
-
-def _touches_memory(name: str) -> bool:
-    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
-    if not (name.startswith("aten::") and any(map(has_kernel, _BACKEND_KEYS))):
-        return False
-    aliases = (each.alias_info for each in torch._C._get_schema(*name.partition(".")[::2]).returns)
-    return not any(each and not each.is_write for each in aliases)
 
 
 @functools.cache

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from harness.emulator import instructions
 from harness.emulator.instructions.memory import ORDERS
 from harness.emulator.instructions.warp import HANDLERS as WAITING
+from harness.emulator.lockstep import reads_after_stores
 from harness.emulator.native import FIRST_BYTE
 from harness.emulator.operands import Operands, Symbol, elements
 from harness.emulator.polling import Listeners
@@ -24,7 +25,7 @@ from harness.emulator.ptx import (
 )
 
 _LOADS = ("ld", "ldu", "atom", "ldmatrix", "wmma", "call")
-_DYNAMIC_ALIGNMENT = 16
+_DYNAMIC_ALIGNMENT = _WIDEST_WRITE = 16
 
 
 @dataclass
@@ -42,6 +43,7 @@ class Translation:
     dynamic_start: int = 0
     local_bytes: int = 0
     has_loops: bool = False
+    has_lockstep: bool = False
 
     @functools.cached_property
     def has_atomics(self) -> bool:
@@ -49,19 +51,18 @@ class Translation:
 
     @functools.cached_property
     def smallest_write(self) -> int:
-        """The bytes of its smallest store that may go to global memory, and at most a word's."""
-        stores = (each for each in self.sites if each.name == "st" or each.choice("store"))
+        """The bytes of its smallest store or atomic that may go to global memory."""
+        writes = (each for each in self.sites if each.name in ("st", "atom", "red") or each.choice("store"))
         sizes = (
             bits_of(each.types[-1]) // 8 * (len(elements(each.operands[1])) if each.name == "st" else 1)
-            for each in stores
-            if each.types
-            and not any(word.startswith(("shared", "local", "param")) for word in each.modifiers)
+            for each in writes
+            if each.types and not any(word.startswith(("shared", "local", "param")) for word in each.modifiers)
         )
-        return max(1, min([4, *sizes]))
+        return max(1, min([_WIDEST_WRITE, *sizes]))
 
     @functools.cached_property
     def waits(self) -> bool:
-        return self.polls or any(
+        return self.polls or self.has_lockstep or any(
             each.name in (*WAITING, "cp") or each.choice("volatile") for each in self.sites
         )
 
@@ -200,7 +201,10 @@ class _Body:
         scope = self._module.parse(function)
         code = [each for each in _walk(scope) if isinstance(each, Instruction)]
         self._used = {name for each in code for name in (*each.written_names, *each.read_names)}
-        self._listeners = Listeners([each for each in _walk(scope) if not isinstance(each, Variable)])
+        statements = [each for each in _walk(scope) if not isinstance(each, Variable)]
+        self._listeners = Listeners(statements)
+        self._in_lockstep = set(map(id, reads_after_stores(statements) if self._module.is_triton else ()))
+        self._result.has_lockstep |= bool(self._in_lockstep)
         given = {
             each.name: Symbol(f"p{number}")
             for number, each in enumerate([*function.results, *function.parameters])
@@ -226,6 +230,8 @@ class _Body:
                 self._label_sites[symbols[each.name].code] = len(self._result.sites)
                 self._lines.append(f"{symbols[each.name].code}:;")
             elif isinstance(each, Instruction):
+                if id(each) in self._in_lockstep:
+                    self._lines.append(f"kh_wait_in_lockstep({len(self._result.sites)});")
                 self._instruction(self._listeners.marked(each), symbols)
             elif each.name in self._used:
                 symbols[each.name] = self._declare(each)

@@ -3,6 +3,7 @@
 import ctypes
 import importlib
 import math
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -93,7 +94,7 @@ class TritonDriver:
         )
         with open(text) as stream:
             owner = LoadedModule(
-                Module(stream.read(), lambda name: None if is_packaged(name) else name), self._device.memory
+                Module(stream.read(), _own_file, is_triton=True), self._device.memory
             )
         kernel = Kernel(owner, owner.module.functions[metadata.name], 0)
         kernel.allowed_dynamic_bytes = metadata.shared
@@ -119,6 +120,11 @@ class TritonDriver:
                 raise RuntimeError("Triton Error [CUDA]: the launch failed")
 
         return launch
+
+
+def _own_file(name: str) -> str | None:
+    """A library's kernels are its user's own, even where it is installed."""
+    return None if re.search(r"-packages/(triton|torch)/", name) else name
 
 
 def _packed(kinds: Any, values: Any) -> Iterator[bytes]:

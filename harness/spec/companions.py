@@ -4,8 +4,10 @@ import ast
 import contextlib
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 from harness.errors import UsageError
@@ -22,6 +24,7 @@ _READS_FILES = re.compile(
     r"""__file__|__import__|import_?(lib|_module)|sys\.path|include_paths|CPATH|INCLUDE_PATH|["']-(I|L|i)"""
     r"""|\b(open|load|load_library|loadtxt|CDLL|read_text|read_bytes)\(|#\s*include\s*["<]/"""
 )
+_NOT_OWN_SOURCES = ("build", "dist", "site-packages", "third_party", "problems", "solutions")
 # A run records what it really reads, so a large package needn't be followed to its end.
 _MAX_FILES = 500
 
@@ -111,6 +114,8 @@ def _named_files(owner: Path, text: str, folders: Sequence[Path]) -> Iterator[Pa
 def _project_files(owner: Path, text: str, roots: Sequence[Path]) -> Iterator[Path]:
     """Yield the modules that a Python file imports, and the sources that it reaches from a root."""
     yield from _imported_files(owner, text, roots)
+    if owner.name == "setup.py":
+        yield from _native_sources(owner.parent)
     if not _READS_FILES.search(text):
         return
     folders = [
@@ -125,7 +130,7 @@ def _project_files(owner: Path, text: str, roots: Sequence[Path]) -> Iterator[Pa
 
 
 def _imported_files(owner: Path, text: str, roots: Sequence[Path]) -> Iterator[Path]:
-    tree = parse_python(text)
+    tree, scripts = parse_python(text), dict(_setup_scripts(roots))
     for node in ast.walk(tree) if tree else ():
         if isinstance(node, ast.Import):
             bases, modules = roots, [alias.name for alias in node.names]
@@ -139,3 +144,26 @@ def _imported_files(owner: Path, text: str, roots: Sequence[Path]) -> Iterator[P
         yield from _existing(
             f"{base}/{stem}{ending}" for stem in stems for base in bases for ending in (".py", "/__init__.py")
         )
+        yield from (each for each in scripts if any(_may_build(scripts[each], stem, bases) for stem in stems))
+
+
+def _setup_scripts(roots: Sequence[Path]) -> Iterator[tuple[Path, str]]:
+    for script in _existing(root / "setup.py" for root in roots):
+        with contextlib.suppress(UsageError):
+            if "Extension" in (text := read_text(script)):
+                yield script, text
+
+
+def _may_build(script: str, stem: str, bases: Sequence[Path]) -> bool:
+    """Return whether a module may be one of a setup script's extensions."""
+    if not re.search(rf"""["'.]{os.path.basename(stem)}["']""", script):
+        return False
+    found = "/" not in stem and PathFinder.find_spec(stem, [*map(str, bases), *sys.path])
+    return not (found and str(found.origin).endswith(".py"))
+
+
+def _native_sources(root: Path) -> Iterator[Path]:
+    """A setup script may find its sources in any way."""
+    for folder, inner, names in os.walk(root):
+        inner[:] = sorted(each for each in inner if each[0] != "." and each not in _NOT_OWN_SOURCES)
+        yield from (Path(folder, each) for each in sorted(names) if each.endswith(SOURCE_SUFFIXES[:-1]))

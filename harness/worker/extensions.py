@@ -117,7 +117,7 @@ class Extensions:
                 self._skipped_folders.add(os.path.abspath(path))
 
         replacements = {
-            "_jit_compile": lambda *args, **kwargs: self._build(signature.bind(*args, **kwargs).arguments),
+            "_jit_compile": lambda *args, **kwargs: self.build(signature.bind(*args, **kwargs).arguments),
             "_maybe_write": record_and_write,
             "_check_and_build_extension_h_precompiler_headers": lambda *_: None,
             "remove_extension_h_precompiler_headers": lambda: None,
@@ -125,8 +125,9 @@ class Extensions:
         vars(cpp_extension).update(replacements)
         os.mkdir = mkdir_if_allowed
 
-    def _build(self, arguments: dict[str, Any]) -> Any:
-        if arguments["is_standalone"] or arguments["with_sycl"]:
+    def build(self, arguments: dict[str, Any]) -> Any:
+        """Do as `load` does with these arguments."""
+        if arguments.get("is_standalone") or arguments.get("with_sycl"):
             raise NotImplementedError("kernel-harness builds C++ and CUDA libraries, not programs or SYCL")
         with self._lock:
             request, origins = self.request_for(arguments)

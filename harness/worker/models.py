@@ -16,6 +16,7 @@ from harness.worker.context import Context
 from harness.worker.invocation import Invocation, copy_model
 from harness.worker.large_weights import construct_on_device
 from harness.worker.loading import LoadedModel, ModelLoader
+from harness.worker.package_builds import PackageBuilds
 from harness.worker.state import KeptModels
 from harness.worker.tensors import HALF_TYPES, Inputs, seed_everything, split_inputs
 
@@ -53,6 +54,8 @@ class Models:
         # Kept models need the module that their classes came from.
         if not self._loader.problem:
             self._loader = ModelLoader(request.problem, request.solution, request.seed, self._target)
+            owner = request.solution or request.problem
+            PackageBuilds(owner.import_paths if owner else (), self._context.extensions).install()
         self._loader.load(request.constants)
 
     def load_libraries(self, request: protocol.LoadLibraries) -> None:

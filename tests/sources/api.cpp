@@ -103,6 +103,27 @@ py::object stolen() { return py::reinterpret_steal<py::object>(PyLong_FromLong(7
 
 void add_raw(py::module_& m) { PyModule_AddFunctions(m.ptr(), raw_methods); }
 
+std::tuple<at::Tensor, int64_t> weigh(const at::Tensor& x, const std::optional<at::Tensor>& bias, double gain,
+                                      at::IntArrayRef shape, std::string word) {
+  const c10::DeviceGuard guard(x.device());
+  TORCH_CHECK_VALUE(gain > 0, "a value");
+  return {(bias ? x * gain + *bias : x * gain).view(shape), word.size() + TORCH_VERSION_MAJOR};
+}
+
+void bump(at::Tensor& x, at::TensorList others, std::optional<int64_t> by) {
+  x.add_(others[0] * by.value_or(1));
+}
+
+TORCH_LIBRARY(api, m) {
+  m.def("weigh(Tensor x, Tensor? bias, float gain, int[] shape, str word='ab') -> (Tensor, int)");
+  m.def("bump(Tensor(a!) x, Tensor[] others, int? by=None) -> ()");
+  m.def("inferred", [](at::Tensor x, bool flag, at::ScalarType type) { return (x + flag).to(type); });
+}
+
+TORCH_LIBRARY_IMPL(api, CPU, m) { m.impl("weigh", &weigh); }
+
+TORCH_LIBRARY_FRAGMENT(api, m) { m.impl("bump", torch::kCPU, bump); }
+
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   add_raw(m);
   m.attr("fail_too") = py::reinterpret_steal<py::object>(PyCFunction_New(raw_methods, nullptr));

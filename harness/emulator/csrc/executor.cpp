@@ -19,6 +19,7 @@ KH_PER_CORE Ids* kh_ids;
 KH_PER_CORE s64 kh_steps_left;
 KH_PER_CORE Core* core;
 Launch* launch;
+u32 launch_start;
 
 namespace {
 
@@ -72,6 +73,9 @@ void mark_start() {
 
 std::span<Thread> block_threads() { return {core->threads, core->thread_count}; }
 
+// A shuffle's one word isn't worth a call of memcpy.
+void copy_words(const u32* from, u32 count, u32* to) { count == 1 ? void(*to = *from) : void(std::copy_n(from, count, to)); }
+
 u32 in_order(u32 position, u32 count) { return launch->is_reversed ? count - 1 - position : position; }
 
 struct Warp {
@@ -94,7 +98,7 @@ struct Warp {
       if (!(mask >> lane & 1)) continue;
       Thread& thread = lanes[lane];
       if (thread.state == State::kExchanging)
-        std::copy_n(thread.offered, thread.words, core->exchanged[lane]);
+        copy_words(thread.offered, thread.words, core->exchanged[lane]);
       thread.state = State::kReady;
       thread.result = mask;
     }
@@ -113,7 +117,8 @@ struct Warp {
   // This is by far the commonest case.
   bool are_all_together() const {
     return std::all_of(lanes, lanes + kWarp, [&](const Thread& each) {
-      return each.state == State::kExchanging && each.site == lanes->site && each.mask == kAllLanes;
+      const bool waits = each.state == State::kInLockstep || (each.state == State::kExchanging && each.mask == kAllLanes);
+      return waits && each.state == lanes->state && each.site == lanes->site;
     });
   }
 
@@ -247,13 +252,13 @@ u32 exchange(u32 mask, const u32* offered, u32 words, u32 site) {
   thread.mask = mask;
   thread.site = site;
   thread.words = words;
-  std::copy_n(offered, words, thread.offered);
+  copy_words(offered, words, thread.offered);
   kh_steps_left -= 30;
   suspend(State::kExchanging);
   return thread.result;
 }
 
-void wait_in_lockstep(u32 site) {
+void kh_wait_in_lockstep(u32 site) {
   self().site = site;
   suspend(State::kInLockstep);
 }

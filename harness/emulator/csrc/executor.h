@@ -9,7 +9,7 @@
 constexpr u32 kWarp = 32, kMaxThreads = 1024, kAllLanes = ~0u;
 constexpr s64 kStepsPerTick = 1 << 14;
 // The most that one lane hands to the others at once.
-constexpr u32 kExchangedWords = 16;
+constexpr u32 kExchangedWords = 24;
 
 // native.py has the same three structures.
 struct Range {
@@ -37,6 +37,8 @@ struct Launch {
   u32 waits, listens, polls;
   // How many cores share the blocks, and the size of the kernel's smallest write that may be global.
   u32 cores, smallest_write;
+  // The steps that checking an access counts as.
+  u32 access_steps;
   // Whether threads and blocks run in reverse order.
   u32 is_reversed;
   // Whether only the blocks at the grid's corners run, each for `steps_left`.
@@ -122,6 +124,8 @@ struct Core {
 };
 
 extern Launch* launch;
+// The clock's time as the launch began.
+extern u32 launch_start;
 extern KH_PER_CORE Core* core;
 
 inline Thread& self() { return *static_cast<Thread*>(kh_ids); }
@@ -130,8 +134,6 @@ inline Thread& self() { return *static_cast<Thread*>(kh_ids); }
 void report(u32 kind, Fault fault);
 // Wait for the lanes in `mask`, and return those that came.
 u32 exchange(u32 mask, const u32* offered, u32 words, u32 site);
-// Let the warp's other lanes catch up with this site.
-void wait_in_lockstep(u32 site);
 
 // Take this core's latest steps from the launch's. Return false if those have run out.
 bool pay_for_steps();
@@ -142,4 +144,3 @@ void begin_launch_memory();
 void begin_core_memory();
 void begin_block_memory();
 void end_core_memory();
-void end_launch_memory();

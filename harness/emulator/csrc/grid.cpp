@@ -7,6 +7,7 @@
 
 #include "executor.h"
 #include "ordering.h"
+#include "shadow.h"
 
 namespace {
 
@@ -23,7 +24,7 @@ void begin_core(u32 number) {
   if (!cores[number]) cores[number] = std::make_unique<Core>();
   core = cores[number].get();
   core->number = number;
-  core->clock = {};
+  core->clock = {.now = launch_start};
   core->position = core->steps = 0;
   const auto [width, height, depth] = launch->block;
   core->thread_count = width * height * depth;
@@ -98,11 +99,14 @@ extern "C" void kh_launch(Launch* given) {
   launch->cores = std::clamp(launch->cores, 1u, kMaxCores);
   next_position = 0;
   last_position = ULONG_MAX;
+  launch_start = begin_launch_shadow();
   begin_launch_memory();
   begin_launch_ordering();
   std::vector<std::thread> helpers;
   for (u32 number = 1; number < launch->cores; ++number) helpers.emplace_back(run_core, number);
   run_core(0);
   for (std::thread& each : helpers) each.join();
-  end_launch_memory();
+  u32 latest_time = 0;
+  for (u32 number = 0; number < launch->cores; ++number) latest_time = std::max(latest_time, cores[number]->clock.now);
+  end_launch_shadow(latest_time);
 }

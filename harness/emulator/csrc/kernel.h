@@ -69,6 +69,7 @@ enum {
   KH_RACE,
   KH_BLOCK_RACE,
   KH_EARLY_WRITE,
+  KH_EARLY_BLOCK_WRITE,
   KH_UNSET_READ,
   KH_WARP_RACE,
   KH_PARTIAL_BARRIER,
@@ -104,6 +105,8 @@ void kh_wait_for_copies(u32 groups_left);
 // Returns how many threads came with a true predicate, and in the upper half how many came.
 u32 kh_barrier(u32 id, u32 count, u32 waits, u32 predicate, u32 site);
 void kh_sync_warp(u32 mask, u32 site);
+// Lets the warp's other lanes catch up with this site.
+void kh_wait_in_lockstep(u32 site);
 // The upper half of the result says whether the source lane was in range.
 u64 kh_shuffle(u32 mode, u32 value, u32 lane, u32 clamp, u32 mask, u32 site);
 // Gives each lane's value, and returns the lanes that took part. A mask of 0 takes whichever lanes come.

@@ -25,6 +25,7 @@ bool holds(u64 region_size, u64 offset, u32 size) {
 }
 
 inline __attribute__((always_inline)) Place locate(u64 address, u32 size, u32 alignment, u32 how, u32 kind) {
+  kh_steps_left -= launch->access_steps;
   u32 space = how & 3;
   if (space == KH_GENERIC) {
     // Rounded, so that an address just before a window still counts as being in it.
@@ -53,7 +54,7 @@ inline __attribute__((always_inline)) Place locate(u64 address, u32 size, u32 al
   }
   // Code from before independent thread scheduling relies on this, and it works on every GPU.
   if (how & KH_VOLATILE && space == KH_SHARED && launch->waits) [[unlikely]] {
-    wait_in_lockstep(how >> 8);
+    kh_wait_in_lockstep(how >> 8);
   }
   return place;
 }
@@ -77,11 +78,7 @@ void begin_core_memory() {
 
 void begin_block_memory() { std::ranges::fill(core->shared_bytes, launch->poison); }
 
-void end_core_memory() { forget_accesses(core->shared); }
-
-void end_launch_memory() {
-  for (Region& region : regions) forget_accesses(region);
-}
+void end_core_memory() { end_shared_memory(core->shared); }
 
 const void* kh_read(u64 address, u32 size, u32 how) {
   const Place place = locate(address, size, size, how, KH_OUTSIDE_READ);
@@ -98,7 +95,7 @@ void kh_write(u64 address, const void* value, u32 size, u32 how) {
   } else if (place.region) {
     note_write(place, static_cast<const char*>(value), size, how);
   }
-  size == 4 ? memcpy(place.bytes, value, 4) : memcpy(place.bytes, value, size);
+  with_size(size, [&](auto known) { memcpy(place.bytes, value, known); });
 }
 
 void* kh_atomic(u64 address, u32 size, u32 how) {

@@ -14,6 +14,9 @@ struct Format {
 
   int bias() const { return (1 << (exponent_bits - 1)) - 1; }
   int sign_shift() const { return exponent_bits + fraction_bits; }
+  // What a double has more of: bits in its fraction, and bias, in units of this format's last place.
+  int dropped_bits() const { return 52 - fraction_bits; }
+  u64 rebias() const { return u64(1023 - bias()) << fraction_bits; }
   u32 nan() const { return (1u << sign_shift()) - 1; }
 };
 
@@ -43,6 +46,10 @@ f64 kh_decode(u64 bits, u32 name) {
   }
   const Format format = kFormats[name];
   const u32 magnitude = bits & format.nan(), exponent = std::max(1u, magnitude >> format.fraction_bits);
+  if (magnitude >> format.fraction_bits && magnitude <= format.largest) [[likely]] {
+    const u64 sign = bits >> format.sign_shift() << 63;
+    return r64{.u = sign | (magnitude + format.rebias()) << format.dropped_bits()}.f;
+  }
   f64 value = (magnitude - ((exponent - 1) << format.fraction_bits)) *
               power_of_two(exponent - format.bias() - format.fraction_bits);
   if (magnitude > format.largest) value = magnitude == format.largest + 1 && name != KH_E4M3 ? INFINITY : NAN;
@@ -52,6 +59,13 @@ f64 kh_decode(u64 bits, u32 name) {
 u64 kh_encode(f64 value, u32 name, u32 rounding, u32 saturates) {
   const Format format = kFormats[name];
   const int shift = name == KH_TF32 ? kTf32Shift : 0;
+  if (rounding == KH_RN) [[likely]] {
+    const u64 bits = r64{.f = value}.u, size = bits << 1 >> 1, half = 1ul << (format.dropped_bits() - 1);
+    const u64 rounded = ((size + half - 1 + (size >> format.dropped_bits() & 1)) >> format.dropped_bits()) - format.rebias();
+    // Anything but a normal number, or zero, takes the long way.
+    const bool is_normal = rounded > 1u << format.fraction_bits && rounded <= format.largest;
+    if (is_normal || !size) return (bits >> 63 << format.sign_shift() | (size ? rounded : 0)) << shift;
+  }
   if (std::isnan(value)) return u64(format.nan()) << shift;
   const bool is_negative = std::signbit(value);
   const bool goes_up = rounding == (is_negative ? KH_RM : KH_RP);

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "ordering.h"
+#include "shadow.h"
 
 // The last write to an element, or a read of it.
 struct Cell {
@@ -36,8 +37,10 @@ Cell* allocated(Cell*& cells, const Region& region) {
   if (cells) [[likely]] {
     return cells;
   }
-  Cell *none = nullptr, *own = allocate(region.size, region.shift);
-  if (!std::atomic_ref(cells).compare_exchange_strong(none, own)) free(own);
+  if (region.is_shared) return cells = allocate(region.size, region.shift);
+  Cell *none = nullptr, *own = static_cast<Cell*>(take_shadow(((region.size >> region.shift) + 4) * sizeof(Cell)));
+  if (!own) kh_stop(KH_UNSUPPORTED, 0);
+  std::atomic_ref(cells).compare_exchange_strong(none, own);
   return cells;
 }
 
@@ -63,13 +66,15 @@ std::span<Cell> cells_at(Cell* cells, const Place& place, u32 size) {
   return {cells + (place.offset >> shift), cells ? ((size - 1) >> shift) + 1 : 0};
 }
 
+bool is_empty(const Cell& cell) { return cell.time < launch_start; }
+
 bool is_from_other_block(const Cell& cell) {
   return cell.time < core->clock.block_start || cell.core != core->number;
 }
 
 // Return the kind of race between the running thread and the cell's access.
 inline u32 race_with(const Cell& cell) {
-  if (!cell.time || cell.thread == kNobody) return kNoRace;
+  if (is_empty(cell) || cell.thread == kNobody) return kNoRace;
   u32 kind = KH_BLOCK_RACE;
   if (!is_from_other_block(cell)) {
     if (cell.time < core->clock.block_sync || cell.thread == self().number) return kNoRace;
@@ -97,7 +102,7 @@ inline void check_read(const Cell& cell, const Place& place, u32 how) {
     report_race(kind == KH_BLOCK_RACE && launch->listens ? KH_UNORDERED : kind, cell, place, how);
     self().raced_read = place.bytes;
     self().has_raced |= is_shared && kind == KH_RACE;
-  } else if (cell.is_contested) [[unlikely]] {
+  } else if (cell.is_contested && !is_empty(cell)) [[unlikely]] {
     report_race(KH_CONTESTED_READ, cell, place, how);
   }
 }
@@ -105,11 +110,20 @@ inline void check_read(const Cell& cell, const Place& place, u32 how) {
 inline void check_write(const Cell& read, const Cell& last_write, const Place& place, u32 how) {
   const u32 kind = race_with(read);
   const bool is_other_block = kind == KH_BLOCK_RACE && !place.region->is_shared;
-  if (launch->polls) {
+  if (launch->polls && !place.region->is_shared) {
     // Later writes are held against the first. Triton has every thread of a block read what one updates.
-    if (is_other_block && !last_write.time) report_race(KH_UNORDERED, read, place, how);
+    if (is_other_block && is_empty(last_write)) report_race(KH_UNORDERED, read, place, how);
   } else if (is_other_block || kind == KH_RACE) [[unlikely]] {
-    report_race(KH_EARLY_WRITE, read, place, how);
+    report_race(is_other_block ? KH_EARLY_BLOCK_WRITE : KH_EARLY_WRITE, read, place, how);
+  }
+}
+
+// Warps run in turn, so the first reader since a barrier is the one that a later warp can overtake.
+inline void keep_first_read(const Place& place, u32 size, u32 how) {
+  Region& region = *place.region;
+  for (Cell& cell : cells_at(allocated(region.reads, region), place, size)) {
+    const bool is_open = is_from_other_block(cell) ? !region.is_shared : cell.time >= core->clock.block_sync;
+    if (is_empty(cell) || !is_open) cell = own_access(how);
   }
 }
 
@@ -127,16 +141,10 @@ void note_read(const Place& place, u32 size, u32 how) {
   }
   if (how & (KH_LISTENS | KH_VOLATILE)) acquire(place.bytes);
   if (how & KH_LISTENS || !(size >> region.shift)) return;
-  const Cell read = own_access(how);
   if (launch->polls && !region.is_shared) {
-    std::ranges::fill(cells_at(allocated(region.reads, region), place, size), read);
-  } else if (!launch->listens && !(how & KH_VOLATILE)) {
-    // Warps run in turn, so the first reader since a barrier is the one that a later warp can overtake.
-    for (Cell& cell : cells_at(allocated(region.reads, region), place, size)) {
-      const bool is_open =
-          is_from_other_block(cell) ? !region.is_shared : cell.time >= core->clock.block_sync;
-      if (!cell.time || !is_open) cell = read;
-    }
+    std::ranges::fill(cells_at(allocated(region.reads, region), place, size), own_access(how));
+  } else if ((region.is_shared || !launch->listens) && !(how & KH_VOLATILE)) {
+    keep_first_read(place, size, how);
   }
 }
 
@@ -149,9 +157,8 @@ void note_write(const Place& place, const char* value, u32 size, u32 how) {
   const u32 step = 1 << region.shift;
   u32 done = 0;
   for (Cell& cell : cells_at(allocated(region.writes, region), place, size)) {
-    if (region.is_shared && is_from_other_block(cell)) cell = {};
-    const bool is_same = step == 4 ? !memcmp(place.bytes + done, value + done, 4)
-                                   : !memcmp(place.bytes + done, value + done, step);
+    if (region.is_shared ? is_from_other_block(cell) : is_empty(cell)) cell = {};
+    const bool is_same = with_size(step, [&](auto known) { return !memcmp(place.bytes + done, value + done, known); });
     const u32 kind = is_same ? kNoRace : race_with(cell);
     if (kind != kNoRace) report_race(is_update ? KH_LOST_UPDATE : kind, cell, place, how);
     if (region.reads && !is_same) check_write(region.reads[&cell - region.writes], cell, place, how);
@@ -171,14 +178,15 @@ void note_atomic(const Place& place, u32 size, u32 how) {
     if (cell.is_release) cell.thread = kNobody;
     check_read(cell, place, how);
   }
+  if (!launch->listens && size >> place.region->shift) keep_first_read(place, size, how);
   self().raced_read = nullptr;
   if (how & KH_LISTENS) acquire(place.bytes);
   release(place.bytes, place.region->is_shared);
 }
 
-void forget_accesses(Region& region) {
-  free(region.writes);
-  free(region.reads);
+void end_shared_memory(Region& shared) {
+  free(shared.writes);
+  free(shared.reads);
 }
 
 void begin_shared_memory(Region& shared, u32 size) { shared = {0, size, true, 2, allocate(size, 2)}; }

@@ -20,13 +20,14 @@ u32 bytes_of(u32 format) {
   }
 }
 
-f64 element(const u32* registers, u32 number, u32 format) {
-  u32 bits = 0;
-  memcpy(&bits, reinterpret_cast<const char*>(registers) + number * bytes_of(format), bytes_of(format));
-  return kh_decode(bits, format);
+inline f64 element(const u32* registers, u32 number, u32 format) {
+  if (format == KH_F32) return r32{.u = registers[number]}.f;
+  const u32 offset = number * bytes_of(format);
+  return kh_decode(registers[offset / 4] >> offset % 4 * 8, format);
 }
 
 void set_element(u32* registers, u32 number, u32 format, f64 value) {
+  if (format == KH_F32) return void(registers[number] = r32{.f = f32(value)}.u);
   const u64 bits = format == KH_S32 ? s64(value) : kh_encode(value, format, KH_RN, false);
   memcpy(reinterpret_cast<char*>(registers) + number * bytes_of(format), &bits, bytes_of(format));
 }
@@ -87,15 +88,22 @@ u32 kh_lanes_with(u64 value, u64 wanted, u32 mask, u32 site) {
 void kh_mma(Product product, const u32* a, const u32* b, const u32* c, u32* d, u32 site) {
   // Each register holds neighbours along k, and four lanes hold a row's or a column's.
   const u32 packed = 4 / bytes_of(product.a), steps = product.k / (4 * packed), halves = product.m / 8;
-  const u32 b_start = exchange_operands(a, halves * steps, b, steps, site), lane = self().laneid;
+  const u32 own = steps * packed, lane = self().laneid;
+  // A lane offers its part of each row, and then that of a column, as floats.
+  r32 offered[kExchangedWords];
+  for (u32 number = 0; number < own; ++number) {
+    for (u32 half = 0; half < halves; ++half) {
+      offered[half * own + number].f = element(a + number / packed * halves + half, number % packed, product.a);
+    }
+    offered[halves * own + number].f = element(b, number, product.b);
+  }
+  exchange_all(&offered->u, (halves + 1) * own, site);
   for (u32 number = 0; number < 2 * halves; ++number) {
-    const u32 column = lane % 4 * 2 + number % 2;
     f64 sum = element(c, number, product.c);
-    for (u32 k = 0; k < product.k; ++k) {
-      const u32 step = k / (4 * packed), holder = k / packed % 4;
-      sum += element(&core->exchanged[lane / 4 * 4 + holder][step * halves + number / 2], k % packed,
-                     product.a) *
-             element(&core->exchanged[column * 4 + holder][b_start + step], k % packed, product.b);
+    for (u32 holder = 0; holder < 4; ++holder) {
+      const u32* row = core->exchanged[lane / 4 * 4 + holder] + number / 2 * own;
+      const u32* column = core->exchanged[(lane % 4 * 2 + number % 2) * 4 + holder] + halves * own;
+      for (u32 k = 0; k < own; ++k) sum += f64(r32{.u = row[k]}.f) * r32{.u = column[k]}.f;
     }
     set_element(d, number, product.d, sum);
   }

@@ -55,6 +55,8 @@ def lanes_of(kind: str, value: str) -> list[str]:
     if kind in ("f32", "f64") or not is_float(kind):
         return [value]
     shifts = (0, bits_of(kind) // 2) if kind.endswith("x2") else (0,)
+    if kind.startswith("bf16"):
+        return [f"((f64)((r32){{.u = (u32){value} >> {shift} << 16}}).f)" for shift in shifts]
     return [f"kh_decode({value} >> {shift}, {format_of(kind)})" for shift in shifts]
 
 
