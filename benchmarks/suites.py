@@ -1,4 +1,4 @@
-"""Compares a library's test suite under `emulate` with another run of it, on a GPU or in Triton's interpreter.
+"""Compares a library's test suite under `emulate` with a run on a GPU or in Triton's interpreter.
 
 Both are JUnit reports, from pytest's --junitxml.
 """
@@ -25,7 +25,9 @@ def read(report: Path) -> dict[str, Test]:
         message = marks[0].get("message", "") if marks else ""
         outcome = "passed" if not marks else "skipped" if marks[0].tag == "skipped" else "failed"
         outcome = next(filter(message.startswith, _EMULATORS_SKIPS), outcome)
-        tests[f"{case.get('classname')}::{case.get('name')}"] = Test(outcome, float(case.get("time", 0)), message)
+        tests[f"{case.get('classname')}::{case.get('name')}"] = Test(
+            outcome, float(case.get("time", 0)), message
+        )
     return tests
 
 
@@ -44,7 +46,9 @@ def main() -> None:
     differing = {name: pair for name, pair in pairs.items() if pair[0].outcome != pair[1].outcome}
     print(f"{len(pairs) - len(differing)} of the {len(pairs)} within the budget have the same outcome")
     for name, (ours, theirs) in differing.items():
-        print(f"  {name}: {ours.outcome} against {theirs.outcome}. {(ours.message or theirs.message)[:200]!r}")
+        print(
+            f"  {name}: {ours.outcome} against {theirs.outcome}. {(ours.message or theirs.message)[:200]!r}"
+        )
     passed = [pair for pair in pairs.values() if pair[0].outcome == pair[1].outcome == "passed"]
     ours_seconds, their_seconds = (sum(pair[side].seconds for pair in passed) for side in (0, 1))
     print(f"the {len(passed)} that pass in both take {ours_seconds:.0f} s, against {their_seconds:.0f} s")

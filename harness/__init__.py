@@ -8,9 +8,19 @@ if TYPE_CHECKING:
     from harness.evaluator import Evaluator, evaluate, evaluate_function
     from harness.results.schema import Result
     from harness.results.scores import reward
+    from harness.swap.applying import apply
 
 __version__ = "0.1.0"
-__all__ = ["Evaluator", "HarnessError", "Result", "UsageError", "evaluate", "evaluate_function", "reward"]
+__all__ = [
+    "Evaluator",
+    "HarnessError",
+    "Result",
+    "UsageError",
+    "apply",
+    "evaluate",
+    "evaluate_function",
+    "reward",
+]
 
 _MODULE_OF = {
     "Evaluator": "evaluator",
@@ -19,6 +29,7 @@ _MODULE_OF = {
     "HarnessError": "errors",
     "UsageError": "errors",
     "Result": "results.schema",
+    "apply": "swap.applying",
     "reward": "results.scores",
 }
 _PUBLIC_MODULES = ("compat", "policy", "problem", "result", "solution", "testing")

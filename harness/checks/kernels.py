@@ -49,7 +49,7 @@ def custom_kernels(pair: ModelPair, instance: Instance) -> None:
         if is_unused
         else "No kernel of the solution's own ran"
     )
-    message = f"{cause} in {pair.policy.timing.mode} mode, so any speedup is PyTorch's."
+    message = f"{cause} in {pair.problem.mode_under(pair.policy)} mode, so any speedup is PyTorch's."
     if pair.policy.require_custom_kernel:
         raise EvaluationError("invalid", Code.NO_CUSTOM_KERNEL, f"{message} This policy requires one.")
     result.report(Code.NO_CUSTOM_KERNEL, message)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from harness.checks import memory
-from harness.checks.base import Step, check, in_policy
+from harness.checks.base import Step, check
 from harness.checks.parameters import report_unmatched
 from harness.correctness.answers import Mismatch
 from harness.correctness.metrics import (
@@ -76,7 +76,7 @@ def plain_inputs(pair: ModelPair, instance: Instance) -> None:
         _require_varying_output(history)
 
 
-@check(Step.EVERY_CASE, enabled=in_policy("modes"), description="the other mode")
+@check(Step.EVERY_CASE, enabled=lambda job: job.checks_both_modes, description="the other mode")
 def other_mode(pair: ModelPair, instance: Instance) -> None:
     timed, other = ("train", "eval") if pair.training else ("eval", "train")
     trial = pair.trial(instance, training=not pair.training, state=pair.state_paths(instance))

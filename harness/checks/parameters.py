@@ -58,7 +58,7 @@ def _mismatch_with(pair: ModelPair, original: Instance, groups: Sequence[WeightG
     )
     try:
         pair.models.construct(instance)
-        for training in (False, True) if "modes" in pair.policy.checks else (pair.training,):
+        for training in (False, True) if pair.job.checks_both_modes else (pair.training,):
             trial = pair.trial(instance, training=training, state=pair.state_paths(instance))
             if (mismatch := examine(pair, trial)) and nonfinite_share(
                 trial.expected.tensors.values()

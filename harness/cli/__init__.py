@@ -25,6 +25,7 @@ _COMMANDS = {
     "batch": ("judge a folder or a JSON Lines file of solutions", "batch:BATCH"),
     "gate": ("judge a repository's solutions, for CI", "gate:GATE"),
     "emulate": ("run any Python program with the emulator as its CUDA device", "emulate:EMULATE"),
+    "capture": ("run a program, and write problems for its costliest modules", "capture:CAPTURE"),
     "new": ("start a problem from a working template", "new:NEW"),
     "leaderboard": ("rank authors from folders of results", "leaderboard:LEADERBOARD"),
     "compare": ("compare two authors, or two folders of results", "compare:COMPARE"),

@@ -35,6 +35,13 @@ def _judge_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--traces", type=Path, metavar="FILE", help="also write the results as FlashInfer's traces"
     )
+    parser.add_argument(
+        "--tune",
+        action="append",
+        default=[],
+        metavar="NAME=A,B,C",
+        help="try each value of a constant of the solution; can be repeated",
+    )
     parser.add_argument("--watch", action="store_true", help="judge again at each save, until Ctrl-C")
     parser.add_argument("--version", action="version", version=f"kernel-harness {__version__}")
 
@@ -103,6 +110,10 @@ def write_repro(path: Path | None, job: Job, result: Result) -> None:
 
 def _judge(arguments: Namespace) -> int:
     jobs, statuses, traces = _jobs(arguments), [], []
+    if arguments.tune:
+        from harness.cli.tuning import run_tuning
+
+        return run_tuning(arguments, jobs)
     if arguments.traces and not (jobs[0].problem.rules and jobs[0].problem.rules.workloads):
         raise UsageError("--traces needs a problem that is a definition with workloads. Leave it out.")
     common.check_writable(arguments.out)

@@ -13,8 +13,9 @@ from typing import Any
 from torch.utils import cpp_extension
 
 from harness.build.protocol import BuildRequest, for_architecture
-from harness.emulate.settings import CAPABILITY, VARIABLE, settings
+from harness.emulate.settings import CAPABILITY, settings
 from harness.emulator import native
+from harness.process.program import HOOKS_VARIABLE
 from harness.worker.extensions import Extensions
 from harness.worker.setup_script import load_arguments
 
@@ -33,7 +34,7 @@ class _Builder:
             keeps_ptx=True,
         )
         # That process must see no emulator.
-        environment = {name: value for name, value in os.environ.items() if name != VARIABLE}
+        environment = {name: value for name, value in os.environ.items() if name != HOOKS_VARIABLE}
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path[1:]))
         command = [sys.executable, "-P", "-m", "harness.emulate.builder"]
         asked = pickle.dumps((request, dict(origins)))

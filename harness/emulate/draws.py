@@ -56,14 +56,19 @@ _TRANSFORMS: dict[str, Callable[..., Transform | None]] = {
 
 def draw_as_gpu(library: ctypes.CDLL, name: str, args: Any, generator: torch.Generator | None) -> bool:
     """Fill an operator's first argument, and return True, if its way of drawing is known."""
-    tensor, generator = args[0] if args else None, generator or torch.cuda.default_generators[0]
-    transform = name in _TRANSFORMS and _TRANSFORMS[name](tensor.dtype, *args[1:])
+    if name not in _TRANSFORMS:
+        return False
+    tensor, generator = args[0], generator or torch.cuda.default_generators[0]
+    transform = _TRANSFORMS[name](tensor.dtype, *args[1:])
     if not (transform and generator.device.type == "cuda"):
         return False
     count, first_turn = tensor.numel(), generator.get_offset() // _WORDS
     threads = min(_MAX_THREADS, max(1, -(-count // _BLOCK)) * _BLOCK)
     values = torch.empty(count, dtype=tensor.dtype)
-    words, turns = torch.empty(_WORDS, threads, dtype=torch.uint32), values.split(_WORDS * threads) if count else ()
+    words, turns = (
+        torch.empty(_WORDS, threads, dtype=torch.uint32),
+        values.split(_WORDS * threads) if count else (),
+    )
     for turn, part in enumerate(turns, first_turn):
         numbers = generator.initial_seed(), turn, threads, words.data_ptr()
         library.kh_philox(*map(ctypes.c_uint64, numbers))

@@ -69,10 +69,13 @@ class Monitor:
             settings().child_mark.touch()
         self.record.operators += 1
 
-    def charge(self, steps: float) -> None:
+    def require(self, steps: float) -> None:
         if steps > self.record.steps_left:
             self.run_out()
             self.raise_pending()
+
+    def charge(self, steps: float) -> None:
+        self.require(steps)
         self.record.steps_left -= int(steps)
 
     def run_out(self) -> None:

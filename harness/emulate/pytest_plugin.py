@@ -24,7 +24,9 @@ def _begin_phase() -> None:
         program.clear_error()
 
 
-pytest_runtest_setup = pytest_runtest_call = pytest_runtest_teardown = pytest.hookimpl(tryfirst=True)(_begin_phase)
+pytest_runtest_setup = pytest_runtest_call = pytest_runtest_teardown = pytest.hookimpl(tryfirst=True)(
+    _begin_phase
+)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -59,7 +61,9 @@ def _correct(
 ) -> None:
     # Plain values, since xdist sends them to its controller.
     report.emulator = {name: getattr(record, name) for name in _COUNTS} | {"hazards": record.hazards}
-    obstacle = record.obstacle or next(_obstacles_behind(raised.value if raised and report.failed else None), None)
+    obstacle = record.obstacle or next(
+        _obstacles_behind(raised.value if raised and report.failed else None), None
+    )
     if record.faults:
         report.outcome, report.longrepr = "failed", "\n\n".join(record.faults)
     elif obstacle:

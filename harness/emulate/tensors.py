@@ -23,6 +23,8 @@ _AS_FLOATS = re.compile(
 _RANDOM_FACTORY = re.compile(r"aten::rand(n|int)?(_like)?\b")
 # What takes about as long as one of a kernel's steps.
 _MULTIPLICATIONS_PER_STEP, _STEPS_PER_RANDOM_NUMBER = 32, 8
+# What a kernel, a reference and a comparison spend together on each element of a test's input.
+_LEAST_STEPS_PER_INPUT = 100
 # A smaller tensor is made without a look at the free memory.
 _LARGE_BYTES = 64 << 20
 
@@ -89,6 +91,9 @@ def _pay_for(function: Any, args: Any, kwargs: dict[str, Any]) -> None:
             / max(1, given["input"].shape[1])
             / _MULTIPLICATIONS_PER_STEP
         )
+    if torch.Tag.nondeterministic_seeded in function.tags:
+        # Such an input would use the budget up anyway, only later.
+        monitor.require(elements * _LEAST_STEPS_PER_INPUT)
     monitor.charge(0 if "empty" in name else steps)
     # Beside the output, there may be a copy as floats.
     if (needed := 8 * elements) > _LARGE_BYTES and needed > psutil.virtual_memory().available:

@@ -36,7 +36,10 @@ class KernelCompiler:
     def load(self, translation: Translation, threads: int) -> ctypes.CDLL:
         self._threads[translation.source] += threads
         is_short = len(translation.sites) < _MAX_OPTIMISED_SITES
-        key = translation.source, "-O1" if is_short or self._threads[translation.source] > _MANY_THREADS else "-O0"
+        key = (
+            translation.source,
+            "-O1" if is_short or self._threads[translation.source] > _MANY_THREADS else "-O0",
+        )
         if key not in self._loaded:
             path = self.folder / f"{digest(*key, _FLAGS, self._tools.library.name, _cpu_features())}.so"
             if not path.exists():

@@ -119,7 +119,9 @@ class Device:
         ranges = self.memory.ranges()
         table = (ctypes.c_uint64 * (2 * len(ranges)))(*itertools.chain.from_iterable(ranges))
         launch = native.Launch(
-            kernel=kernel.entry(self.compiler.load(translation, 0 if self.is_sampling else math.prod((*grid, *block)))),
+            kernel=kernel.entry(
+                self.compiler.load(translation, 0 if self.is_sampling else math.prod((*grid, *block)))
+            ),
             parameters=on_host(self._parameters),
             ranges=ctypes.addressof(table),
             steps_left=_SAMPLED_STEPS if self.is_sampling else self._steps_left,

@@ -28,4 +28,6 @@ def _is_global(statement: Instruction | Label, *names: str) -> bool:
 
 def _is_loop_head(label: Label, statements: Sequence[Instruction | Label]) -> bool:
     later = statements[statements.index(label) :]
-    return any(isinstance(each, Instruction) and each.name == "bra" and label.name in each.operands for each in later)
+    return any(
+        isinstance(each, Instruction) and each.name == "bra" and label.name in each.operands for each in later
+    )

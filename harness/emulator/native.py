@@ -52,7 +52,10 @@ class Launch(ctypes.Structure):
         ("grid", c_uint32 * 3),
         ("block", c_uint32 * 3),
         *((name, c_uint32) for name in ("shared_bytes", "dynamic_bytes", "local_bytes")),
-        *((name, c_uint32) for name in ("waits", "listens", "polls", "cores", "smallest_write", "access_steps")),
+        *(
+            (name, c_uint32)
+            for name in ("waits", "listens", "polls", "cores", "smallest_write", "access_steps")
+        ),
         *((name, c_uint32) for name in ("is_reversed", "is_sampled", "poison")),
         ("faults", Fault * len(FaultKind)),
     )

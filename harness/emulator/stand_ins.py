@@ -6,14 +6,19 @@ from typing import Any
 
 import torch
 
+_HALVES = (torch.float16, torch.bfloat16)
+
 
 def _softmax(function: Callable[..., torch.Tensor], values: torch.Tensor, axis: int, widens: bool) -> Any:
-    return function(values.float() if widens else values, axis, False)
+    """A GPU computes halves as floats throughout, and the CPU rounds on the way."""
+    result = function(values.float() if values.dtype in _HALVES else values, axis, False)
+    return result if widens else result.to(values.dtype)
 
 
 def _softmax_backward(function: Callable[..., torch.Tensor], *arguments: Any) -> Any:
     gradient, output, axis, input_dtype = arguments
-    return function(gradient, output, axis, output.dtype).to(input_dtype)
+    dtype = torch.float32 if output.dtype in _HALVES else output.dtype
+    return function(gradient.to(dtype), output.to(dtype), axis, dtype).to(input_dtype)
 
 
 def _product_with_dtype(*arguments: Any) -> torch.Tensor:

@@ -10,7 +10,7 @@ import re
 import threading
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.utils import _pytree as pytree
@@ -50,11 +50,11 @@ class EmulatedTensors:
 
     def install(self) -> None:
         """Take the place of torch's CUDA kernels in its dispatcher, below autograd, autocast and any mode."""
-        self._library: Any = torch.library.Library("aten", "IMPL")
+        self._library = torch.library.Library("aten", "IMPL")
         # torch warns of the first kernel that is replaced.
         with warnings.catch_warnings(action="ignore"):
             for name in filter(self._replaces, torch._C._dispatch_get_all_op_names()):
-                self._library.m.impl(name, "CUDA", functools.partial(self._call, name), False)
+                cast(Any, self._library.m).impl(name, "CUDA", functools.partial(self._call, name), False)
 
     def _replaces(self, name: str) -> bool:
         """A view touches no memory."""

@@ -56,14 +56,17 @@ class Translation:
         sizes = (
             bits_of(each.types[-1]) // 8 * (len(elements(each.operands[1])) if each.name == "st" else 1)
             for each in writes
-            if each.types and not any(word.startswith(("shared", "local", "param")) for word in each.modifiers)
+            if each.types
+            and not any(word.startswith(("shared", "local", "param")) for word in each.modifiers)
         )
         return max(1, min([_WIDEST_WRITE, *sizes]))
 
     @functools.cached_property
     def waits(self) -> bool:
-        return self.polls or self.has_lockstep or any(
-            each.name in (*WAITING, "cp") or each.choice("volatile") for each in self.sites
+        return (
+            self.polls
+            or self.has_lockstep
+            or any(each.name in (*WAITING, "cp") or each.choice("volatile") for each in self.sites)
         )
 
     @functools.cached_property

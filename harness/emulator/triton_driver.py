@@ -13,7 +13,6 @@ from harness.emulator.device import SUCCESS, Device
 from harness.emulator.kernels import MAX_SHARED_BYTES, Kernel, LoadedModule
 from harness.emulator.native import DEVICE_BIT, MAX_THREADS
 from harness.emulator.ptx import Module, UnsupportedError
-from harness.process.paths import is_packaged
 
 # For Hopper, Triton would use its asynchronous matrix instructions, which the emulator lacks.
 _ARCHITECTURE = 89
@@ -93,9 +92,7 @@ class TritonDriver:
             .get_file(f"{metadata.name[:150]}.ptx")
         )
         with open(text) as stream:
-            owner = LoadedModule(
-                Module(stream.read(), _own_file, is_triton=True), self._device.memory
-            )
+            owner = LoadedModule(Module(stream.read(), _own_file, is_triton=True), self._device.memory)
         kernel = Kernel(owner, owner.module.functions[metadata.name], 0)
         kernel.allowed_dynamic_bytes = metadata.shared
 

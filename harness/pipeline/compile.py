@@ -123,7 +123,8 @@ def _construct(worker: WorkerClient, job: CompileJob) -> WorkerError | None:
 
 
 def _call(worker: WorkerClient, job: CompileJob) -> WorkerError | None:
-    return _obstacle(worker, TriggerBuild("main", job.constants, job.policy.timing.mode == "train"), job)
+    mode = job.problem.mode_under(job.policy) if job.problem else job.policy.timing.mode
+    return _obstacle(worker, TriggerBuild("main", job.constants, mode == "train"), job)
 
 
 def _obstacle(worker: WorkerClient, request: Request[Any], job: CompileJob) -> WorkerError | None:

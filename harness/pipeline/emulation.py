@@ -343,7 +343,9 @@ class Emulation:
             with contextlib.closing(worker):
                 worker.post(Load(job.problem, job.solution, constants, 0))
                 for config in range(attempt.config_count) or [None]:
-                    shapes = worker.ask(SampleBlocks(constants, job.policy.timing.mode == "train", config))
+                    shapes = worker.ask(
+                        SampleBlocks(constants, job.problem.mode_under(job.policy) == "train", config)
+                    )
         except EvaluationError as error:
             is_refused = error.finding.code == Code.LAUNCH_FAILED
             is_repeated = attempt.error and _place_of(error) == _place_of(attempt.error)

@@ -43,13 +43,18 @@ def repro_script(job: Job, result: Result) -> str:
     elif cause.code == Code.VARIATION_MISMATCH:
         calls = [[{"variation": name}] for name in _VARIATIONS]
     workloads = job.workloads[:1] if probe else [job.workloads[0], *job.further_cases]
-    training, is_plain = job.policy.timing.mode == "train", not {"stream", "tiling"} & set(calls[0][0])
+    training, is_plain = (
+        job.problem.mode_under(job.policy) == "train",
+        not {"stream", "tiling"} & set(calls[0][0]),
+    )
     case = {
         "problem": str(job.problem.path.absolute()),
         "solution": str(job.solution.path.absolute()),
         "import_paths": [str(each) for each in (*job.solution.import_paths, *job.problem.import_paths)],
         "device": "cpu" if (result.device or {}).get("type") == "cpu" else "cuda",
         "precision": job.policy.precision,
+        "dtype": job.problem.dtype,
+        "float32_weights": job.problem.float32_weights,
         "tolerance": 1e-4 if cause.code == Code.IMPRECISE else 2e-3,
         "constants": [_shape_of(each.case, dict(each.constants), result) for each in workloads],
         "calls": calls,

@@ -87,7 +87,15 @@ class Repro:
         arguments, state = self._arguments(step).get("get_init_inputs", list)(), None
         for kind in self._classes:
             torch.manual_seed(0)
-            model = kind(*arguments).to(self._case["device"], self._dtype).train(training)
+            model = kind(*arguments)
+            for name, each in (*model.named_parameters(), *model.named_buffers()):
+                if (
+                    self._case["dtype"]
+                    and each.is_floating_point()
+                    and name not in self._case["float32_weights"]
+                ):
+                    each.data = each.data.to(getattr(torch, self._case["dtype"]))
+            model.to(self._case["device"], self._dtype).train(training)
             if state is None and self._case["moves_constant_weights"]:
                 for weight in (each for each in model.parameters() if each.min() == each.max()):
                     weight.detach().add_(torch.rand_like(weight) / 2)

@@ -38,7 +38,7 @@ def progress(label: str) -> Iterator[Callable[[str], None]]:
         with errors.status(plain(label), refresh_per_second=4) as status:
             yield lambda activity: status.update(plain(f"{label}: {activity}"))
     else:
-        slow = ("building", "preparing the slim", "waiting", "compiling")
+        slow = ("building", "preparing the slim", "waiting", "compiling", "tuning", "trying the problem")
         yield (
             lambda activity: (
                 errors.print(plain(f"{label}: {activity}")) if activity.startswith(slow) else None

@@ -43,6 +43,10 @@ class ProjectImports:
             for name in [name for name in self._set_aside[home] if self._provider(name) == home]:
                 sys.modules[name] = self._set_aside[home].pop(name)
 
+    def deactivate(self) -> None:
+        """Stop importing from the folders, and keep what has been imported."""
+        self._active = []
+
     def forget(self) -> None:
         """Unload what projects have imported, so that the next one starts afresh and sees any edits."""
         if self._baseline:

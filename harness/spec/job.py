@@ -125,13 +125,17 @@ class Job:
 
     @property
     def _times_all_cases(self) -> bool:
-        by_policy = self.policy.timing.cases == "all" and not self._is_narrowed
-        return by_policy or self.options.names_all_cases(self.problem)
+        by_default = (self.policy.timing.cases == "all" or bool(self.problem.calls)) and not self._is_narrowed
+        return by_default or self.options.names_all_cases(self.problem)
 
     @property
     def further_cases(self) -> list[Workload]:
         """The forward workload of each case but the first."""
         return [workload for workload in self.workloads[1:] if workload.phase == "forward"]
+
+    @property
+    def checks_both_modes(self) -> bool:
+        return "modes" in self.policy.checks and not self.problem.mode
 
     @property
     def checks_gradients(self) -> bool:

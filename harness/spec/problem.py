@@ -21,9 +21,12 @@ from harness.errors import UsageError, unknown_name
 from harness.spec.companions import find_companions, import_paths
 from harness.spec.imports import project_imports
 from harness.spec.limits import CallLimits
+from harness.spec.policy import Amount, Policy
 from harness.spec.sources import SECTION, digest, read_text, read_yaml
 
 MAIN_CASE = "main"
+Mode = Literal["train", "eval"]
+WeightType = Literal["float16", "bfloat16", "float64"]
 Variation = Literal[
     "sign", "negative", "large", "small", "tail", "offset", "extreme", "tiny", "sorted", "tied", "constant"
 ]
@@ -105,6 +108,15 @@ class Problem:
     limits: CallLimits = field(default_factory=CallLimits)
     # Whether equal calls must give the same bits.
     deterministic: bool = False
+    # The one mode that its models are used in, and the type of their weights, but for those that are named.
+    mode: Mode | None = None
+    dtype: WeightType | None = None
+    float32_weights: tuple[str, ...] = ()
+    # How often a program makes each case's call.
+    calls: Mapping[str, float] = field(default_factory=dict)
+
+    def mode_under(self, policy: Policy) -> Mode:
+        return self.mode or policy.timing.mode
 
     @property
     def files(self) -> dict[Path, str]:
@@ -221,6 +233,10 @@ class ProblemSettings:
     outputs: Annotated[dict[str, Annotated[OutputSettings, SECTION]], SECTION] = field(default_factory=dict)
     limits: Annotated[CallLimits, SECTION] = field(default_factory=CallLimits)
     deterministic: StrictBool = False
+    mode: Mode | None = None
+    dtype: WeightType | None = None
+    float32_weights: tuple[str, ...] = ()
+    calls: Annotated[dict[str, Amount], SECTION] = field(default_factory=dict)
 
 
 def problem_from_text(source: str, path: Path) -> Problem:
@@ -263,7 +279,13 @@ def load_own_problem(path: Path) -> Problem:
         outputs=settings.outputs,
         limits=settings.limits,
         deterministic=settings.deterministic,
+        mode=settings.mode,
+        dtype=settings.dtype,
+        float32_weights=settings.float32_weights,
+        calls=settings.calls,
     )
+    for name in sorted(settings.calls.keys() - problem.cases.keys()):
+        raise UsageError(f"{settings_path}: {unknown_name('case in calls', name, problem.cases)}")
     for name in sorted(each.partition("[")[0] for each in settings.limits.size_names if not each.isdecimal()):
         if name not in problem.constant_names:
             raise UsageError(

@@ -38,7 +38,15 @@ def measure(pair: ModelPair, sampler: Sampler) -> None:
     for name in against.keys() & on_device.keys():
         against[name].device = _by_device(_side_timing(on_device[name]), _side_timing(on_device[SOLUTION]))
     main = against.pop(REFERENCE)
-    timing = Timing(main.speedup, main.interval, main.verdict, main.reference, solution, policy.mode, against)
+    timing = Timing(
+        main.speedup,
+        main.interval,
+        main.verdict,
+        main.reference,
+        solution,
+        pair.problem.mode_under(pair.policy),
+        against,
+    )
     timing.case, timing.phase, timing.input_bytes = workload.case, workload.phase, sampler.input_bytes
     timing.device, timing.clock = main.device, policy.clock
     timing.noise = noise.cause(timing, load.other_cores())

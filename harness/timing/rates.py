@@ -22,7 +22,7 @@ _CEILING_REPEATS = 5
 def add_rates(pair: ModelPair, instance: Instance, timing: Timing) -> None:
     """Add each side's bandwidth and FLOP/s. The bytes count what the reference touches, once."""
     inputs = pair.draw(instance).tensors
-    itemsize = 2 if pair.policy.precision in HALF_TYPES else None
+    itemsize = 2 if pair.policy.precision in HALF_TYPES or "16" in (pair.problem.dtype or "") else None
     weight_bytes = sum(
         math.prod(weight.shape) * (itemsize or weight.itemsize)
         for weight in instance.matching.reference

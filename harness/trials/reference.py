@@ -37,7 +37,7 @@ class Reference:
         self.session, self.memory, self._seeds = session, memory, session.seeds
         self.problem, self.policy, self.target = session.problem, session.policy, session.target
         self.criteria = Criteria.of(self.problem, self.policy)
-        self.training = self.policy.timing.mode == "train"
+        self.training = session.problem.mode_under(self.policy) == "train"
         on_device = self.criteria.may_load_weights and not self.target.runs_on_host
         self.weight_draws = WeightDraws(self._seeds.fixed("weights"), session.workload, on_device)
         self.work = Work()

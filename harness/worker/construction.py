@@ -15,6 +15,7 @@ from torch.nn.modules import module as hooks
 from torch.overrides import TorchFunctionMode
 
 from harness.correctness.metrics import as_bytes
+from harness.spec.problem import Problem
 from harness.worker.protocol import Weight, WeightChanges
 
 _INITIALISER = re.compile(r"(fill|zero|zeros|ones|constant|orthogonal|eye|\w*uniform|\w*normal)_$")
@@ -120,6 +121,14 @@ def _tensors(model: nn.Module) -> Iterator[tuple[str, nn.Module, str, torch.Tens
 
 def named_tensors(model: nn.Module) -> dict[str, torch.Tensor]:
     return {name: tensor for name, _, _, tensor in _tensors(model)}
+
+
+def cast_weights(model: nn.Module, problem: Problem | None) -> None:
+    """Give a new model the types that its problem states."""
+    if problem and problem.dtype:
+        for name, tensor in named_tensors(model).items():
+            if tensor.is_floating_point() and name not in problem.float32_weights:
+                tensor.data = tensor.data.to(getattr(torch, problem.dtype))
 
 
 def _describe(name: str | None, layer: nn.Module, attribute: str, tensor: torch.Tensor) -> Weight:

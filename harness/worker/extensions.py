@@ -4,6 +4,7 @@ torch's own functions still run up to the build, so they take and refuse the arg
 """
 
 import builtins
+import contextlib
 import errno
 import hashlib
 import inspect
@@ -16,6 +17,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
+from unittest import mock
 
 from torch.utils import cpp_extension
 
@@ -86,7 +88,8 @@ class Extensions:
         built = (getattr(module, "__name__", None) for module in self.loaded.values())
         return name is not None and (name in built or _is_users_library(sys.modules.get(name)))
 
-    def install(self) -> None:
+    def install(self) -> contextlib.ExitStack:
+        """Take over torch's builds until the stack is closed."""
         signature, write, mkdir = (
             inspect.signature(cpp_extension._jit_compile),
             cpp_extension._maybe_write,
@@ -122,8 +125,11 @@ class Extensions:
             "_check_and_build_extension_h_precompiler_headers": lambda *_: None,
             "remove_extension_h_precompiler_headers": lambda: None,
         }
-        vars(cpp_extension).update(replacements)
-        os.mkdir = mkdir_if_allowed
+        stack = contextlib.ExitStack()
+        for name, replacement in replacements.items():
+            stack.enter_context(mock.patch.object(cpp_extension, name, replacement, create=True))
+        stack.enter_context(mock.patch.object(os, "mkdir", mkdir_if_allowed))
+        return stack
 
     def build(self, arguments: dict[str, Any]) -> Any:
         """Do as `load` does with these arguments."""

@@ -14,6 +14,7 @@ from harness.spec.problem import Problem, import_problem
 from harness.targets.cuda_as_cpu import cuda_as_cpu
 from harness.targets.operators import OperatorMode
 from harness.worker.call import Work
+from harness.worker.construction import cast_weights
 from harness.worker.long_sums import is_long_sum
 from harness.worker.poison import UNWRITTEN
 from harness.worker.protocol import Cost, Footprint
@@ -89,7 +90,7 @@ def measure(problem: Problem, constants: Mapping[str, Any]) -> Footprint:
     with torch.device("meta"), torch.no_grad():
         names = vars(import_problem(problem, constants))
         inputs = names["get_inputs"]()
-        model = names["Model"](*names.get("get_init_inputs", list)())
+        cast_weights(model := names["Model"](*names.get("get_init_inputs", list)()), problem)
         with contextlib.suppress(_StopEarly), largest:
             model(*inputs)
     weights = [*model.parameters(), *model.buffers()]
@@ -101,7 +102,7 @@ def measure_cost(problem: Problem, constants: Mapping[str, Any]) -> Cost:
     with torch.device("meta"), cuda_as_cpu("meta"), torch.no_grad():
         names = vars(import_problem(problem, constants))
         inputs = names["get_inputs"]()
-        model = names["Model"](*names.get("get_init_inputs", list)())
+        cast_weights(model := names["Model"](*names.get("get_init_inputs", list)()), problem)
         with _OneRecurrentStep() as recurrent, WorkRecorder(()) as recorder:
             output = model(*inputs)
     given = [each for each in pytree.tree_leaves([inputs, *model.parameters()]) if torch.is_tensor(each)]

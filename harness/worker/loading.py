@@ -13,6 +13,7 @@ from harness.spec.replies import global_names
 from harness.spec.solution import Solution
 from harness.targets.base import Target
 from harness.worker.call import Call
+from harness.worker.construction import cast_weights
 from harness.worker.invocation import Invocation
 from harness.worker.tensors import HALF_TYPES, seed_everything, split_inputs
 
@@ -22,6 +23,7 @@ class LoadedModel:
     model_class: Any
     # The module with `get_inputs` and `get_init_inputs`. Without a problem, this is the solution's own.
     inputs_module: types.ModuleType
+    problem: Problem | None
 
     def init_inputs(self) -> Any:
         return vars(self.inputs_module).get("get_init_inputs", list)()
@@ -31,7 +33,8 @@ class LoadedModel:
 
     def invocation(self, call: Call, target: Target, precision: str) -> Invocation:
         """Return a call of a new model, on inputs that are drawn in this process."""
-        model = self.model_class(*self.init_inputs()).to(target.torch_device, HALF_TYPES.get(precision))
+        cast_weights(model := self.model_class(*self.init_inputs()), self.problem)
+        model.to(target.torch_device, HALF_TYPES.get(precision))
         return Invocation(model, call, split_inputs(self.inputs(), target, precision))
 
 
@@ -61,7 +64,7 @@ class ModelLoader:
             inputs_module = import_problem(self.problem, {**constants, **sizes})
             if self.solution:
                 self._activate(self.solution)
-            return LoadedModel(model_class, inputs_module)
+            return LoadedModel(model_class, inputs_module, self.problem)
         key = repr(constants)
         if key not in self._loaded:
             seed_everything(self._seed, self._target)
@@ -74,7 +77,7 @@ class ModelLoader:
                 model_class = vars(reference)["wrap_solution"](vars(own))
             else:
                 model_class = defined(vars(own), "ModelNew")
-            self._loaded[key] = LoadedModel(model_class, reference or own)
+            self._loaded[key] = LoadedModel(model_class, reference or own, self.problem)
         return self._loaded[key]
 
     def _solution_module(

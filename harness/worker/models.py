@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 
 from harness.worker import protocol
 from harness.worker.call import Call, PlacedCall
-from harness.worker.construction import Constructed, construct, has_own_loader
+from harness.worker.construction import Constructed, cast_weights, construct, has_own_loader
 from harness.worker.context import Context
 from harness.worker.invocation import Invocation, copy_model
 from harness.worker.large_weights import construct_on_device
@@ -89,6 +89,7 @@ class Models:
             under, self._target.torch_device, self._context.extensions.defines
         )
         model, weights = on_device or under(contextlib.nullcontext())
+        cast_weights(model, self._loader.problem)
         if self._context.precision in HALF_TYPES:
             model.to(HALF_TYPES[self._context.precision])
         if request.compiled:

@@ -1,4 +1,4 @@
-"""Builds an extension of the solution's own `setup.py` when it is imported, so that no stale copy is judged."""
+"""Builds an extension of the solution's own `setup.py` as it is imported, so no stale copy is judged."""
 
 import contextlib
 import functools
@@ -39,12 +39,18 @@ class PackageBuilds:
             return None
         others = (each.find_spec(name, path, target) for each in sys.meta_path if each is not self)
         # A folder of sources may have the extension's name.
-        if (usual := next(filter(None, others), None)) and usual.origin and not isinstance(usual.loader, ExtensionFileLoader):
+        if (
+            (usual := next(filter(None, others), None))
+            and usual.origin
+            and not isinstance(usual.loader, ExtensionFileLoader)
+        ):
             return usual
         with mock.patch.object(self, "_is_busy", True):
             declared = self._declared(root)
         if isinstance(declared, str) and not usual:
-            raise ModuleNotFoundError(f"No module named {name!r}, and {root}/setup.py raised {declared}", name=name)
+            raise ModuleNotFoundError(
+                f"No module named {name!r}, and {root}/setup.py raised {declared}", name=name
+            )
         if isinstance(declared, str) or name not in declared:
             return usual
         return importlib.util.spec_from_loader(name, _Loader(self._extensions, declared[name]))  # type: ignore[arg-type]
@@ -55,9 +61,13 @@ class _Loader:
         self._extensions, self._arguments = extensions, arguments
 
     def create_module(self, spec: ModuleSpec) -> Any:
-        capability = "{}.{}".format(*torch.cuda.get_device_capability()) if torch.cuda.is_available() else None
+        capability = (
+            "{}.{}".format(*torch.cuda.get_device_capability()) if torch.cuda.is_available() else None
+        )
         flags = for_architecture(self._arguments["extra_cuda_cflags"], capability)
-        return self._extensions.build(self._arguments | {"extra_cuda_cflags": flags, "is_python_module": True})
+        return self._extensions.build(
+            self._arguments | {"extra_cuda_cflags": flags, "is_python_module": True}
+        )
 
     def exec_module(self, module: Any) -> None:
         """Loading it has run it."""
@@ -65,7 +75,9 @@ class _Loader:
 
 def _importer() -> Path:
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
-    return Path(next((each for each in files if "importlib" not in each and not each.startswith(_HARNESS)), ""))
+    return Path(
+        next((each for each in files if "importlib" not in each and not each.startswith(_HARNESS)), "")
+    )
 
 
 def _declared_extensions(root: Path) -> dict[str, dict[str, Any]] | str:

@@ -19,7 +19,6 @@ PYTEST = ["-m", "pytest", "-p", "no:cacheprovider", "-rs"]
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
 
 
-
 def marked(test):
     return pytest.mark.nvcc(pytest.mark.xdist_group("emulate")(test))
 
@@ -59,7 +58,9 @@ def test_each_test_gets_its_outcome_under_xdist(library):
 @marked
 def test_a_fault_in_a_child_process_fails_a_command_that_succeeds(library):
     child = "import blur, torch; blur.twice(torch.ones(3, device='cuda').double(), 1)"
-    done = emulate(library, "-c", f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])")
+    done = emulate(
+        library, "-c", f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])"
+    )
     assert done.returncode == 1 and "reads 8 bytes at offset 24 of a tensor of 24 bytes" in done.stderr
 
 
@@ -74,7 +75,9 @@ def test_a_run_in_which_nothing_used_the_emulator_is_an_error(library, write, tm
 def test_pip_installs_a_build_that_loads_nowhere_else(library, tmp_path):
     installed = emulate(library, "-m", "pip", "install", "--no-index", "--target", tmp_path, ".")
     assert installed.returncode == 0, installed.stderr
-    outside = subprocess.run([sys.executable, "-c", "import blur"], cwd=tmp_path, capture_output=True, text=True)
+    outside = subprocess.run(
+        [sys.executable, "-c", "import blur"], cwd=tmp_path, capture_output=True, text=True
+    )
     assert "ImportError: this-build-is-for-kernel-harness-emulate" in outside.stderr
     (built,) = library.glob("build/lib*/blur/_C*.so")
     assert built.stat().st_mtime < (library / "csrc/twice.cu").stat().st_mtime
@@ -90,14 +93,19 @@ def test_the_gate_builds_a_setup_script_and_builds_it_again_after_an_edit(librar
     (folder / "brief.yaml").write_text(BRIEF_YAML)
 
     def judged():
-        return json.loads(run(folder, "gate", "--policy", "brief.yaml", "--device", "emulated", "--json").stdout)
+        return json.loads(
+            run(folder, "gate", "--policy", "brief.yaml", "--device", "emulated", "--json").stdout
+        )
 
     first, source = judged(), folder / "csrc/twice.cu"
     source.write_text(source.read_text().replace("2 * x[at]", "2 * x[at + 1]"))
     second = judged()
     assert (first["status"], second["status"]) == ("pass", "incorrect"), first["findings"]
     assert first["solution"]["hash"] != second["solution"]["hash"]
-    assert (second["findings"][0]["file"], second["findings"][0]["line"]) == ("csrc/twice.cu", line_of(source, "2 * x"))
+    assert (second["findings"][0]["file"], second["findings"][0]["line"]) == (
+        "csrc/twice.cu",
+        line_of(source, "2 * x"),
+    )
 
 
 @pytest.mark.nvcc
@@ -116,7 +124,11 @@ def test_exit_statuses(tmp_path, command, status, words):
     assert done.returncode == status and words in done.stderr
 
 
-SPELLINGS = ("-gencode\0arch=compute_{0},code=sm_{0}", "-gencode=arch=compute_{0},code=sm_{0}", "-arch=sm_{0}")
+SPELLINGS = (
+    "-gencode\0arch=compute_{0},code=sm_{0}",
+    "-gencode=arch=compute_{0},code=sm_{0}",
+    "-arch=sm_{0}",
+)
 
 
 @given(
@@ -125,7 +137,11 @@ SPELLINGS = ("-gencode\0arch=compute_{0},code=sm_{0}", "-gencode=arch=compute_{0
 )
 def test_only_the_flags_for_one_architecture_are_kept(targets, capability):
     def flags(chosen):
-        return ["-O3", *(word for form, number in chosen for word in form.format(number).split("\0")), "-lineinfo"]
+        return [
+            "-O3",
+            *(word for form, number in chosen for word in form.format(number).split("\0")),
+            "-lineinfo",
+        ]
 
     wanted = [each for each in targets if capability and each[1].rstrip("a") == capability.replace(".", "")]
     assert for_architecture(flags(targets), capability) == flags(wanted)

@@ -51,7 +51,11 @@ def outcome(name, *arguments):
     """Make a call. A dict at the end holds its keyword arguments."""
     named = arguments[-1] if arguments and isinstance(arguments[-1], dict) else {}
     try:
-        return repr(getattr(api if hasattr(api, name) else torch.ops.api, name)(*arguments[: len(arguments) - bool(named)], **named))
+        return repr(
+            getattr(api if hasattr(api, name) else torch.ops.api, name)(
+                *arguments[: len(arguments) - bool(named)], **named
+            )
+        )
     except Exception as error:
         # Only a check's own message is the user's text.
         own = name.startswith("fail") and arguments[1] in (0, 1, 4, 5)

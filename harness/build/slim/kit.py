@@ -38,7 +38,14 @@ _GLUE_FLAGS = {
 # Compiling over the real headers can take this much memory.
 _COMPILER_BYTES = 2 << 30
 # Slim builds cover these headers and all that they include.
-_ROOTS = ("torch/types.h", "torch/extension.h", "torch/torch.h", "ATen/Parallel.h", "ATen/Operators.h", "torch/library.h")
+_ROOTS = (
+    "torch/types.h",
+    "torch/extension.h",
+    "torch/torch.h",
+    "ATen/Parallel.h",
+    "ATen/Operators.h",
+    "torch/library.h",
+)
 _CUDA_ROOTS = (
     "ATen/cuda/CUDAContext.h",
     "c10/cuda/CUDAGuard.h",

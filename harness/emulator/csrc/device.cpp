@@ -2,6 +2,7 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/TensorImpl.h>
 #include <cuda_runtime_api.h>
+#include <sys/mman.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -9,6 +10,8 @@
 #include "kernel.h"
 
 namespace {
+
+constexpr u64 kPageBytes = 4096, kHugeBytes = 32 << 20;
 
 c10::Device device_for(bool is_cuda) { return is_cuda ? c10::Device(c10::kCUDA, 0) : c10::Device(c10::kCPU); }
 
@@ -22,6 +25,9 @@ struct AlignedAllocator : c10::Allocator {
   c10::DataPtr allocate(size_t size) override {
     void* memory = nullptr;
     TORCH_CHECK(!size || !posix_memalign(&memory, 512, size), "can't allocate memory: ", size, " bytes");
+    // Faulting small pages in takes longer than most operators do.
+    const u64 start = reinterpret_cast<u64>(memory) & ~(kPageBytes - 1);
+    if (size >= kHugeBytes) madvise(reinterpret_cast<void*>(start), size, MADV_HUGEPAGE);
     return {memory, memory, free, device_for(false)};
   }
 

@@ -74,7 +74,9 @@ void mark_start() {
 std::span<Thread> block_threads() { return {core->threads, core->thread_count}; }
 
 // A shuffle's one word isn't worth a call of memcpy.
-void copy_words(const u32* from, u32 count, u32* to) { count == 1 ? void(*to = *from) : void(std::copy_n(from, count, to)); }
+void copy_words(const u32* from, u32 count, u32* to) {
+  count == 1 ? void(*to = *from) : void(std::copy_n(from, count, to));
+}
 
 u32 in_order(u32 position, u32 count) { return launch->is_reversed ? count - 1 - position : position; }
 
@@ -97,8 +99,7 @@ struct Warp {
     for (u32 lane = 0; lane < size; ++lane) {
       if (!(mask >> lane & 1)) continue;
       Thread& thread = lanes[lane];
-      if (thread.state == State::kExchanging)
-        copy_words(thread.offered, thread.words, core->exchanged[lane]);
+      if (thread.state == State::kExchanging) copy_words(thread.offered, thread.words, core->exchanged[lane]);
       thread.state = State::kReady;
       thread.result = mask;
     }
@@ -117,7 +118,8 @@ struct Warp {
   // This is by far the commonest case.
   bool are_all_together() const {
     return std::all_of(lanes, lanes + kWarp, [&](const Thread& each) {
-      const bool waits = each.state == State::kInLockstep || (each.state == State::kExchanging && each.mask == kAllLanes);
+      const bool waits =
+          each.state == State::kInLockstep || (each.state == State::kExchanging && each.mask == kAllLanes);
       return waits && each.state == lanes->state && each.site == lanes->site;
     });
   }

@@ -107,6 +107,7 @@ extern "C" void kh_launch(Launch* given) {
   run_core(0);
   for (std::thread& each : helpers) each.join();
   u32 latest_time = 0;
-  for (u32 number = 0; number < launch->cores; ++number) latest_time = std::max(latest_time, cores[number]->clock.now);
+  for (u32 number = 0; number < launch->cores; ++number)
+    latest_time = std::max(latest_time, cores[number]->clock.now);
   end_launch_shadow(latest_time);
 }

@@ -61,7 +61,8 @@ u64 kh_encode(f64 value, u32 name, u32 rounding, u32 saturates) {
   const int shift = name == KH_TF32 ? kTf32Shift : 0;
   if (rounding == KH_RN) [[likely]] {
     const u64 bits = r64{.f = value}.u, size = bits << 1 >> 1, half = 1ul << (format.dropped_bits() - 1);
-    const u64 rounded = ((size + half - 1 + (size >> format.dropped_bits() & 1)) >> format.dropped_bits()) - format.rebias();
+    const u64 rounded =
+        ((size + half - 1 + (size >> format.dropped_bits() & 1)) >> format.dropped_bits()) - format.rebias();
     // Anything but a normal number, or zero, takes the long way.
     const bool is_normal = rounded > 1u << format.fraction_bits && rounded <= format.largest;
     if (is_normal || !size) return (bits >> 63 << format.sign_shift() | (size ? rounded : 0)) << shift;

@@ -38,7 +38,8 @@ Cell* allocated(Cell*& cells, const Region& region) {
     return cells;
   }
   if (region.is_shared) return cells = allocate(region.size, region.shift);
-  Cell *none = nullptr, *own = static_cast<Cell*>(take_shadow(((region.size >> region.shift) + 4) * sizeof(Cell)));
+  Cell *none = nullptr,
+       *own = static_cast<Cell*>(take_shadow(((region.size >> region.shift) + 4) * sizeof(Cell)));
   if (!own) kh_stop(KH_UNSUPPORTED, 0);
   std::atomic_ref(cells).compare_exchange_strong(none, own);
   return cells;
@@ -158,7 +159,8 @@ void note_write(const Place& place, const char* value, u32 size, u32 how) {
   u32 done = 0;
   for (Cell& cell : cells_at(allocated(region.writes, region), place, size)) {
     if (region.is_shared ? is_from_other_block(cell) : is_empty(cell)) cell = {};
-    const bool is_same = with_size(step, [&](auto known) { return !memcmp(place.bytes + done, value + done, known); });
+    const bool is_same =
+        with_size(step, [&](auto known) { return !memcmp(place.bytes + done, value + done, known); });
     const u32 kind = is_same ? kNoRace : race_with(cell);
     if (kind != kNoRace) report_race(is_update ? KH_LOST_UPDATE : kind, cell, place, how);
     if (region.reads && !is_same) check_write(region.reads[&cell - region.writes], cell, place, how);

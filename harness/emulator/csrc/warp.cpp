@@ -93,7 +93,8 @@ void kh_mma(Product product, const u32* a, const u32* b, const u32* c, u32* d, u
   r32 offered[kExchangedWords];
   for (u32 number = 0; number < own; ++number) {
     for (u32 half = 0; half < halves; ++half) {
-      offered[half * own + number].f = element(a + number / packed * halves + half, number % packed, product.a);
+      offered[half * own + number].f =
+          element(a + number / packed * halves + half, number % packed, product.a);
     }
     offered[halves * own + number].f = element(b, number, product.b);
   }

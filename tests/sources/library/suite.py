@@ -118,8 +118,11 @@ def test_passed_in_a_thread_and_a_fork():
 
 
 def test_passed_load_inline():
-    source = "__global__ void k(float* x) { *x = 7; }\nvoid put(at::Tensor x) { k<<<1, 1>>>(x.data_ptr<float>()); }"
-    load_inline("put", "void put(at::Tensor x);", source, functions="put").put(x := torch.zeros(1, device="cuda"))
+    source = "__global__ void k(float* x) { *x = 7; }\n"
+    source += "void put(at::Tensor x) { k<<<1, 1>>>(x.data_ptr<float>()); }"
+    load_inline("put", "void put(at::Tensor x);", source, functions="put").put(
+        x := torch.zeros(1, device="cuda")
+    )
     assert x.item() == 7
 
 

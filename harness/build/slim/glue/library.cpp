@@ -87,8 +87,7 @@ const ResultType* result_type() {
 }
 
 #define KH_ARGUMENT(...) template const ArgumentType* argument_type<__VA_ARGS__>();
-#define KH_BOTH(...) \
-  KH_ARGUMENT(__VA_ARGS__) template const ResultType* result_type<__VA_ARGS__>();
+#define KH_BOTH(...) KH_ARGUMENT(__VA_ARGS__) template const ResultType* result_type<__VA_ARGS__>();
 #define KH_PLAIN_AND_OPTIONAL(...) KH_BOTH(__VA_ARGS__) KH_ARGUMENT(std::optional<__VA_ARGS__>)
 KH_PLAIN_AND_OPTIONAL(at::Tensor)
 KH_PLAIN_AND_OPTIONAL(int64_t)
@@ -106,7 +105,8 @@ void push_result(const ResultType* type, const void* value, void* stack) {
 }
 
 void* open_library(LibraryKind kind, const char* name, Key key, const char* file, unsigned line) {
-  constexpr torch::Library::Kind kKinds[] = {torch::Library::DEF, torch::Library::FRAGMENT, torch::Library::IMPL};
+  constexpr torch::Library::Kind kKinds[] = {torch::Library::DEF, torch::Library::FRAGMENT,
+                                             torch::Library::IMPL};
 #define KH_REAL_KEY(name) c10::DispatchKey::name,
   constexpr std::optional<c10::DispatchKey> kKeys[] = {KH_DISPATCH_KEYS(KH_REAL_KEY) std::nullopt};
   return new torch::Library(kKinds[int(kind)], name, kKeys[int(key)], file, line);
@@ -118,7 +118,8 @@ void define_operator(void* library, const char* schema, const Kernel* kernel) {
   kernel ? real(library).def(schema, function_of(*kernel)) : real(library).def(schema);
 }
 
-void implement_operator(void* library, const char* name, const c10::DeviceType* device, const Kernel& kernel) {
+void implement_operator(void* library, const char* name, const c10::DeviceType* device,
+                        const Kernel& kernel) {
   real(library).impl(name, device ? torch::dispatch(*device, function_of(kernel)) : function_of(kernel));
 }
 

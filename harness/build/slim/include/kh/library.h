@@ -8,8 +8,8 @@ namespace kh {
 
 // The dispatcher lets a kernel change no argument but a tensor.
 template <typename T>
-constexpr bool kIsArgument = !std::is_reference_v<T> || std::is_same_v<T, const std::decay_t<T>&> ||
-                             std::is_same_v<T, at::Tensor&>;
+constexpr bool kIsArgument =
+    !std::is_reference_v<T> || std::is_same_v<T, const std::decay_t<T>&> || std::is_same_v<T, at::Tensor&>;
 
 template <typename T, typename = void>
 struct Results {
@@ -76,7 +76,8 @@ Kernel kernel_of(Result (*function)(Parameters...)) {
 
 class Library {
  public:
-  Library(LibraryKind kind, void (*fill)(Library&), const char* name, Key key, const char* file, unsigned line)
+  Library(LibraryKind kind, void (*fill)(Library&), const char* name, Key key, const char* file,
+          unsigned line)
       : library_(open_library(kind, name, key, file, line)) {
     fill(*this);
   }
@@ -122,10 +123,10 @@ namespace torch {
 using Library = kh::Library;
 }
 
-#define KH_LIBRARY(kind, name, key, fill, variable)                                                 \
-  static void fill(::kh::Library&);                                                                 \
+#define KH_LIBRARY(kind, name, key, fill, variable)                                                         \
+  static void fill(::kh::Library&);                                                                         \
   static ::kh::Library C10_CONCATENATE(fill, _object)(::kh::LibraryKind::kind, &fill, name, ::kh::Key::key, \
-                                                      __FILE__, __LINE__);                          \
+                                                      __FILE__, __LINE__);                                  \
   void fill(::kh::Library& variable)
 #define KH_NUMBERED_LIBRARY(kind, name, key, number, variable) \
   KH_LIBRARY(kind, name, key, C10_CONCATENATE(kh_fill_library_, number), variable)

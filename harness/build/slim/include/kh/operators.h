@@ -25,7 +25,7 @@ struct Kernel {
   const ResultType* const* results;
 };
 
-#define KH_DISPATCH_KEYS(each)                                                                    \
+#define KH_DISPATCH_KEYS(each)                                                                          \
   each(CPU) each(CUDA) each(Meta) each(Autograd) each(AutogradCPU) each(AutogradCUDA) each(AutocastCPU) \
       each(AutocastCUDA) each(CompositeImplicitAutograd) each(CompositeExplicitAutograd)
 #define KH_ENUMERATOR(name) name,

@@ -1,23 +1,20 @@
-"""Every Python process under `emulate` imports this as it starts. The emulator starts with torch."""
+"""Every Python process under `emulate` or `capture` imports this as it starts. It sets up their hooks."""
 
 import importlib.machinery
 import importlib.util
+import json
 import os
 import pkgutil
 import sys
 from typing import Any
 
-# The function to call once each of these modules has been imported.
-_HOOKS = {
-    "torch": "harness.emulate.program:start",
-    "triton": "harness.emulate.program:start_triton",
-    "torch.utils.cpp_extension": "harness.emulate.builds:install",
-}
+# Pairs of a module, and a function to call once that has been imported.
+_HOOKS = json.loads(os.environ.get("KERNEL_HARNESS_HOOKS", "[]"))
 
 
 class _Finder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in _HOOKS:
+        if not (hooks := [function for module, function in _HOOKS if module == name]):
             return None
         others = (each.find_spec(name, path, target) for each in sys.meta_path if each is not self)
         spec: Any = next(filter(None, others), None)
@@ -26,8 +23,8 @@ class _Finder:
 
             def execute(module: Any) -> None:
                 usual(module)
-                if module.__name__ == name:
-                    pkgutil.resolve_name(_HOOKS[name])()
+                for each in hooks if module.__name__ == name else ():
+                    pkgutil.resolve_name(each)()
 
             spec.loader.exec_module = execute
         return spec
@@ -36,7 +33,7 @@ class _Finder:
 def _start() -> None:
     here = os.path.dirname(__file__)
     sys.path[:] = [each for each in sys.path if each != here]
-    if os.environ.get("KERNEL_HARNESS_EMULATE"):
+    if _HOOKS:
         sys.meta_path.insert(0, _Finder())
         if not importlib.util.find_spec("harness"):
             sys.path.append(os.path.normpath(os.path.join(here, "../../..")))

@@ -1,0 +1,1 @@
+"""Watches a program's modules, and writes problems for the costliest."""

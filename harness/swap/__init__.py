@@ -1,0 +1,1 @@
+"""Puts proven solutions into a live model, in the user's own process."""

@@ -1,0 +1,1 @@
+"""Judges a solution with each combination of its constants."""
