@@ -1,5 +1,6 @@
 """Fails a test whose kernel made a fault, and skips one that the emulator can't run. `emulate` loads it."""
 
+import re
 import sys
 from collections import Counter
 from collections.abc import Generator, Iterator
@@ -103,7 +104,7 @@ class _Summary:
         elif seen and type(report) is pytest.TestReport and report.when == "call" and not report.skipped:
             self._counts.update({name: seen[name] for name in _COUNTS})
             # The same line does the same in many tests.
-            self._hazards |= {each.partition(" at ")[2]: each for each in seen["hazards"]}
+            self._hazards |= {re.sub(r"\(\d+, \d+, \d+\)", "", each): each for each in seen["hazards"]}
 
     pytest_collectreport = pytest_runtest_logreport
 

@@ -29,6 +29,7 @@ _ONE_DEVICE = re.compile(r"(add|badd)?b?mm|convolution|cat|native_\w+_norm|embed
 _LACKED_ON_CPU = re.compile(r"not implemented for|\bCPU\b")
 # The last place of TF32, among the bits of a float.
 _TF32_UNIT = 1 << 13
+_SEED_STEP = 0x9E3779B1
 # While sampling, larger tensors get no values.
 _MAX_COMPUTED_ELEMENTS = 1 << 16
 
@@ -149,7 +150,8 @@ def is_lacked_on_cpu(error: BaseException) -> bool:
 def next_seed(generator: torch.Generator) -> int:
     """Advance one of CUDA's generators, and return a seed for one of the CPU's."""
     generator.set_offset((offset := generator.get_offset()) + 4)
-    return hash((generator.initial_seed(), offset))
+    # A first draw must equal that of a reference, which has the same seed on the CPU.
+    return (generator.initial_seed() + offset * _SEED_STEP) % 2**64
 
 
 def with_memory(values: Iterable[Any]) -> list[Any]:
