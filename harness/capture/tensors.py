@@ -69,13 +69,14 @@ def _layout(tensor: torch.Tensor) -> tuple[tuple[int, ...], tuple[int, ...]]:
     axes, gaps = list(range(tensor.dim())), [0] * tensor.dim()
     if tensor.is_contiguous():
         return tuple(axes), tuple(gaps)
-    step = 1
+    step = covered = 1
     # The stride of an axis of one element means nothing.
     long = sorted((each for each in axes if tensor.shape[each] > 1), key=tensor.stride)
     for axis in long:
-        if (gap := tensor.stride(axis) - step) < 0:
+        if (stride := tensor.stride(axis)) < covered:
             raise NotCapturableError("it is given a tensor whose elements overlap")
-        gaps[axis], step = gap, tensor.stride(axis) * tensor.shape[axis]
+        gaps[axis], step = stride - step, stride * tensor.shape[axis]
+        covered += stride * (tensor.shape[axis] - 1)
     return (*(each for each in axes if each not in long), *reversed(long)), tuple(gaps)
 
 

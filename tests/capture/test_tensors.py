@@ -1,0 +1,42 @@
+"""A captured tensor's description gives its layout back."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness.capture import drawing
+from harness.capture.command import snake_case
+from harness.capture.tensors import describe
+
+
+@given(st.data(), st.lists(st.integers(1, 6), min_size=1, max_size=4))
+def test_any_sliced_and_permuted_view_gets_its_strides(data, shape):
+    cuts = tuple(slice(0, data.draw(st.integers(1, size)), data.draw(st.integers(1, 2))) for size in shape)
+    view = torch.randn(shape)[cuts].permute(data.draw(st.permutations(range(len(shape)))))
+    spec = describe(view, keeps_data=False)
+    made = drawing.strided(view.clone(), spec.order, spec.gaps)
+    long = [axis for axis, size in enumerate(view.shape) if size > 1]
+    assert torch.equal(made, view) and [*map(made.stride, long)] == [*map(view.stride, long)]
+
+
+@pytest.mark.parametrize(
+    ("tensor", "content", "numbers"),
+    [
+        (torch.tensor([7, -100, 3, 9]), "index", (3, 9)),
+        (torch.arange(2, 9)[None], "positions", (2, 8)),
+        (torch.tensor([0, 4, 4, 11]), "sorted", (0, 11)),
+        (drawing.causal((2, 3, 5)), "causal", (0, 1)),
+        (torch.where(drawing.causal((4, 4)), 0, -1e9), "additive_causal", (-1e9, 0)),
+        (torch.tensor([[0, -torch.inf, 0]]), "additive", (-torch.inf, 0)),
+        (torch.tensor([0.1, 0.5]), "positive", (0.5, 0)),
+    ],
+)
+def test_what_must_stay_valid_is_recognised(tensor, content, numbers):
+    spec = describe(tensor, keeps_data=False)
+    assert (spec.content, spec.numbers, spec.data) == (content, numbers, None)
+
+
+def test_names():
+    names = "LlamaRMSNorm", "GPT2MLP", "Conv2d", "Conv1D", "BatchNorm2d", "apply_rotary"
+    assert " ".join(map(snake_case, names)) == "llama_rms_norm gpt2_mlp conv2d conv1d batch_norm2d apply_rotary"

@@ -1,0 +1,79 @@
+"""Setting a solution's constants, and choosing among the configurations."""
+
+from pathlib import Path
+
+import pytest
+from conftest import stored_result
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness.errors import UsageError
+from harness.spec.job import Job, no_progress
+from harness.spec.policy import Policy
+from harness.spec.problem import problem_from_text
+from harness.spec.solution import solution_from_text
+from harness.spec.tuning import parse_choices, tuned
+from harness.tune.search import MAX_FULLY_JUDGED, configurations_of, tune
+
+SOURCE = '''
+constexpr = lambda value: [value]
+word = "é"; BLOCK: int = (
+    1
+)  # A comment.
+WARPS, other = 2, 3
+WRAPPED = constexpr(4)
+derived = BLOCK, WARPS
+'''
+VALUES = st.integers() | st.text() | st.booleans() | st.tuples(st.integers(), st.integers())
+
+
+@given(VALUES, VALUES)
+def test_any_values_are_set_and_no_line_moves(first, second):
+    solution = solution_from_text(SOURCE)
+    changed = tuned(solution, {"BLOCK": first, "WARPS": second, "WRAPPED": first})
+    exec(changed.source, names := {})
+    assert (names["derived"], names["WRAPPED"], names["other"]) == ((first, second), [first], 3)
+    assert changed.source.count("\n") == solution.source.count("\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [("A=1,2", [1, 2]), (" A = 1, 2,2, ", [1, 2]), ("A=(1,2),(3,4)", [(1, 2), (3, 4)]), ("A=rows,true,1e3", ["rows", True, 1e3])],
+)
+def test_choices_as_users_type_them(text, values):
+    assert parse_choices(text) == ("A", values)
+
+
+def test_bad_choices_are_named():
+    for text in ("A", "A=", "=1", "A B=1"):
+        with pytest.raises(UsageError, match="NAME=A,B,C"):
+            parse_choices(text)
+    with pytest.raises(UsageError, match="BLOCK"):
+        tuned(solution_from_text(SOURCE), {"BLOCKS": 1})
+
+
+class Judging:
+    """A larger value is faster. `passes` says how many verdicts each passes before it fails."""
+
+    def __init__(self, passes):
+        self.passes, self.judged = passes, []
+
+    def evaluate_batch(self, tasks):
+        for job, keep in tasks:
+            exec(job.solution.source, names := {})
+            self.judged.append((value := names["A"], job.policy.probes))
+            is_right = sum(each == value for each, _ in self.judged) <= self.passes[value]
+            result = stored_result(speedup=1 + value, status="pass" if is_right else "incorrect")
+            result.timings = [result.timing] * is_right
+            keep(result)
+
+
+@given(st.lists(st.integers(0, 3), min_size=1, max_size=40))
+def test_the_winner_is_the_fastest_that_never_fails(passes):
+    job = Job(problem_from_text("", Path("p.py")), solution_from_text("A = 0"), Policy())
+    judging, needed = Judging(passes), 2 + (len(passes) > MAX_FULLY_JUDGED)
+    tuning = tune(configurations_of(job, {"A": range(len(passes))}), judging, no_progress)
+    winner = max((value for value, count in enumerate(passes) if count >= needed), default=None)
+    assert (tuning.confirmation and tuning.confirmation.values["A"]) == winner
+    assert {value for value, _ in judging.judged} == set(range(len(passes)))
+    assert judging.judged.count((winner, Policy().probes)) == 2 * (winner is not None)
