@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
+from unittest import mock
 from weakref import WeakKeyDictionary
 
 import torch
@@ -21,7 +22,7 @@ from harness.capture import calls, drafts
 from harness.capture.clock import Stopwatch, Usage, time_backward
 from harness.capture.report import VARIABLE, Request
 from harness.capture.source import ARGUMENTS, Arguments, NotCapturableError
-from harness.functions.calls import autocast_dtype, keyword_names, layout_of, named_arguments, outline
+from harness.functions.calls import autocast_dtype, body_of, keyword_names, layout_of, named_arguments, outline
 from harness.spec.sources import type_adapter
 
 T = TypeVar("T")
@@ -33,6 +34,7 @@ _MAX_CASES = 256
 class _Stack(threading.local):
     def __init__(self) -> None:
         self.stopwatches: list[Stopwatch] = []
+        self.is_inside_function = False
 
 
 class Recorder:
@@ -51,7 +53,7 @@ class Recorder:
             return module
 
         def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling():
+            if torch.compiler.is_compiling() or self._stack.is_inside_function:
                 return usual(module, *args, **kwargs)
             return self._watch(module, functools.partial(usual, module), args, kwargs)
 
@@ -66,6 +68,20 @@ class Recorder:
             function: Any = getattr(sys.modules.get(module or home), name, None)
             if inspect.isfunction(function) and not hasattr(function, "captured_function"):
                 setattr(sys.modules[module or home], name, self._wrapped(function))
+            elif isinstance(function, nn.Module):
+                setattr(sys.modules[module or home], name, self._wrapped(self._as_function(function, module or home, name)))
+
+    def _as_function(self, instance: nn.Module, home: str, name: str) -> Callable[..., Any]:
+        """A decorator may have made a module of a function, as transformers' does."""
+
+        def function(*args: Any, **kwargs: Any) -> Any:
+            # It may pass the call on to a copy of itself, whose time is the function's too.
+            with mock.patch.object(self._stack, "is_inside_function", True):
+                return instance.forward(*args, **kwargs)
+
+        function.__module__, function.__name__, function.__qualname__ = home, name, name
+        vars(function)["__signature__"] = inspect.signature(instance.forward)
+        return function
 
     def _wrapped(self, function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
@@ -148,7 +164,7 @@ class Recorder:
         kwargs: dict[str, Any],
     ) -> calls.SeenCall | str:
         def describe() -> calls.SeenCall:
-            signature = inspect.signature(called.forward if isinstance(called, nn.Module) else called)
+            signature = inspect.signature(body_of(called))
             named, keywords = named_arguments(signature, args, kwargs), keyword_names(signature, kwargs)
             with torch.no_grad():
                 return calls.seen_call(

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from harness.emulate.settings import settings
 
 UNLIMITED = 1 << 62
+# What starting any operator or launch takes, however small it is.
+_STEPS_PER_OPERATOR = 100_000
 
 
 class KernelFaultError(RuntimeError):
@@ -68,6 +70,7 @@ class Monitor:
         if not (self.record.operators or self.is_in_test):
             settings().child_mark.touch()
         self.record.operators += 1
+        self.record.steps_left -= _STEPS_PER_OPERATOR
 
     def require(self, steps: float) -> None:
         if steps > self.record.steps_left:

@@ -14,6 +14,11 @@ def is_plain(value: Any) -> bool:
     return type(value) in _PLAIN or (type(value) in (tuple, list, torch.Size) and all(map(is_plain, value)))
 
 
+def body_of(called: Any) -> Callable[..., Any]:
+    """Return a module's `forward`, or a function itself."""
+    return called.forward if isinstance(called, nn.Module) else called  # type: ignore[no-any-return]
+
+
 def named_arguments(signature: inspect.Signature, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     """Return the arguments by name, with the defaults of those that were passed over."""
     given, named = signature.bind(*args, **kwargs).arguments, dict[str, Any]()

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.utils import _pytree as pytree
 
-from harness.functions.calls import autocast_dtype, layout_of, named_arguments, outline
+from harness.functions.calls import autocast_dtype, body_of, layout_of, named_arguments, outline
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Dispatcher:
 
     def __init__(self, original: Callable[..., Any], solution: nn.Module, coverage: Coverage) -> None:
         self.original, self.solution, self.coverage = original, solution, coverage
-        self.__signature__ = inspect.signature(original)
+        self.__signature__ = inspect.signature(body_of(original))
         self._weight_types = [each.dtype for each in solution.parameters()]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

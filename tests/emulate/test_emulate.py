@@ -8,6 +8,7 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
+import torch
 from conftest import BRIEF_YAML, DOUBLING, SOURCES, run, solution_source
 from hypothesis import given
 from hypothesis import strategies as st
@@ -47,7 +48,7 @@ def test_each_test_gets_its_outcome_under_xdist(library):
     kinds = {"failure": "failed", "skipped": "skipped", "error": "error"}
     outcomes = {name: next((kinds[each.tag] for each in case), "passed") for name, case in cases.items()}
     assert outcomes == {name: name.split("_")[1] for name in cases}, done.stdout
-    assert (done.returncode, len(cases)) == (1, 19)
+    assert (done.returncode, len(cases)) == (1, 20)
     assert "1 skipped as not emulated\n4 skipped as over the budget" in done.stdout
     overrun = cases["test_failed_for[past_the_end]"][0].text
     assert "Thread (35, 0, 0) of block (1, 0, 0) reads 8 bytes at offset 800" in overrun
@@ -106,6 +107,29 @@ def test_the_gate_builds_a_setup_script_and_builds_it_again_after_an_edit(librar
         "csrc/twice.cu",
         line_of(source, "2 * x"),
     )
+
+
+DRAWS = """
+import torch
+torch.manual_seed(3)
+with torch.device("cuda"):
+    drawn = [
+        torch.randn(3, 500_001),
+        torch.rand(1000),
+        torch.empty(300, dtype=torch.bfloat16).uniform_(-2, 3),
+        torch.randint(-5, 32_000, (700,)),
+        torch.randn_like(torch.empty(40, 30).t()),
+    ]
+print([value for each in drawn for value in each.flatten()[:: each.numel() // 7].tolist()])
+"""
+
+
+@pytest.mark.gpu
+def test_seeded_draws_equal_those_of_a_gpu_with_as_many_multiprocessors(tmp_path):
+    if torch.cuda.get_device_properties(0).multi_processor_count != 132:
+        pytest.skip("Large draws depend on the number of multiprocessors.")
+    real = subprocess.run([sys.executable, "-c", DRAWS], capture_output=True, text=True).stdout
+    assert json.loads(emulate(tmp_path, "-c", DRAWS).stdout) == pytest.approx(json.loads(real), abs=1e-4)
 
 
 @pytest.mark.nvcc

@@ -72,6 +72,12 @@ def test_passed_generators():
     assert torch.equal(draw(generator=own[0]), draw(generator=own[1]))
 
 
+def test_passed_seeded_draws_are_a_gpus():
+    torch.manual_seed(0)
+    first = torch.randn(4, 8, device="cuda")[:2, :2].flatten()
+    assert first.tolist() == pytest.approx([-0.9247, -0.4253, -1.0745, -0.3631], abs=1e-4)
+
+
 def test_passed_autocast_and_training():
     model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.LayerNorm(8), torch.nn.Linear(8, 3)).cuda()
     optimizer, scaler = torch.optim.AdamW(model.parameters()), torch.amp.GradScaler(init_scale=4)
