@@ -39,12 +39,17 @@ def main() -> None:
             kind, name, work = PROGRAMS[label]
             program = [sys.executable, "-c", _START.format(kind=kind, name=name) + work]
             out = arguments.out / label
-            subprocess.run([sys.executable, "-m", "harness", "capture", "--out", out, "--", *program], check=True)
+            subprocess.run(
+                [sys.executable, "-m", "harness", "capture", "--out", out, "--", *program], check=True
+            )
             for path in catalog.problems_in(out / "problems").values():
                 result = evaluator.evaluate(path, "ModelNew = Model", timed=False)
                 statuses[result.status] += 1
                 cause = result.findings[0].message if result.status != "pass" else ""
-                print(f"{label}, {path.name}: {result.status} in {result.stages['total']:.0f} s {cause}", flush=True)
+                print(
+                    f"{label}, {path.name}: {result.status} in {result.stages['total']:.0f} s {cause}",
+                    flush=True,
+                )
     print(dict(statuses))
 
 

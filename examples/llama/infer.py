@@ -15,7 +15,9 @@ def build(device: str) -> tuple[torch.nn.Module, dict[str, object]]:
         use_cache=False,
     )
     with torch.device(device):
-        return LlamaModel(config).bfloat16().eval(), {"input_ids": torch.randint(config.vocab_size, (4, tokens))}
+        return LlamaModel(config).bfloat16().eval(), {
+            "input_ids": torch.randint(config.vocab_size, (4, tokens))
+        }
 
 
 if __name__ == "__main__":

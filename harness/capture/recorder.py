@@ -22,7 +22,14 @@ from harness.capture import calls, drafts
 from harness.capture.clock import Stopwatch, Usage, time_backward
 from harness.capture.report import VARIABLE, Request
 from harness.capture.source import ARGUMENTS, Arguments, NotCapturableError
-from harness.functions.calls import autocast_dtype, body_of, keyword_names, layout_of, named_arguments, outline
+from harness.functions.calls import (
+    autocast_dtype,
+    body_of,
+    keyword_names,
+    layout_of,
+    named_arguments,
+    outline,
+)
 from harness.spec.sources import type_adapter
 
 T = TypeVar("T")
@@ -69,7 +76,11 @@ class Recorder:
             if inspect.isfunction(function) and not hasattr(function, "captured_function"):
                 setattr(sys.modules[module or home], name, self._wrapped(function))
             elif isinstance(function, nn.Module):
-                setattr(sys.modules[module or home], name, self._wrapped(self._as_function(function, module or home, name)))
+                setattr(
+                    sys.modules[module or home],
+                    name,
+                    self._wrapped(self._as_function(function, module or home, name)),
+                )
 
     def _as_function(self, instance: nn.Module, home: str, name: str) -> Callable[..., Any]:
         """A decorator may have made a module of a function, as transformers' does."""

@@ -10,6 +10,7 @@ import sys
 import textwrap
 import types
 from collections.abc import Iterable
+from keyword import iskeyword
 from typing import Any
 
 import torch
@@ -112,8 +113,11 @@ class Source:
         raise NotCapturableError(f"it is given a {type(value).__name__}, which can't be written as code")
 
     def _call(self, function: Any, args: Iterable[Any], kwargs: dict[str, Any]) -> str:
-        named = [f"{name}={self.expression(each)}" for name, each in kwargs.items() if name != "device"]
-        parts = [*map(self.expression, args), *named]
+        # A checkpoint's configuration may have a key such as `transformers.js_config`.
+        odd = {name: each for name, each in kwargs.items() if iskeyword(name) or not name.isidentifier()}
+        plain = {name: each for name, each in kwargs.items() if name not in ("device", *odd)}
+        parts = [*map(self.expression, args), *(f"{name}={self.expression(plain[name])}" for name in plain)]
+        parts += [f"**{self.expression(odd)}"] if odd else []
         inner = ", ".join(parts)
         if len(inner) > 80:
             inner = "\n" + textwrap.indent("".join(f"{each},\n" for each in parts), "    ")
@@ -141,8 +145,12 @@ class Source:
         elif _is_users(home := sys.modules.get(value.__module__)):
             self._copy(name, value, vars(home))
         else:
-            own = getattr(value, "__name__", name)
-            self.imports.add(f"from {_public_home(value, own)} import {own}" + f" as {name}" * (name != own))
+            public = _public_home(value, own := getattr(value, "__name__", name))
+            if not hasattr(sys.modules.get(public), own):
+                raise NotCapturableError(
+                    f"{own} can't be imported from {public}. If it wraps a function, name that with --function"
+                )
+            self.imports.add(f"from {public} import {own}" + f" as {name}" * (name != own))
 
     def _copy(self, name: str, value: Any, namespace: dict[str, Any]) -> None:
         try:

@@ -19,6 +19,8 @@ _AS_FLOATS = re.compile(
     r"((add|badd)?b?mm|(add)?mv|convolution|native_(layer|group)_norm|\w+_loss(2d)?(_forward)?|embedding_dense)"
     r"(_backward)?\.default"
 )
+# A CPU adds a row of these up term by term, which loses digits that a GPU keeps.
+_AS_DOUBLES = re.compile(r"_(log_)?softmax_backward_data\.default")
 # These allocate a tensor, and then call an operator that fills it.
 _RANDOM_FACTORY = re.compile(r"aten::rand(n|int)?(_like)?\b")
 # What takes about as long as one of a kernel's steps.
@@ -47,6 +49,8 @@ class ProgramTensors(EmulatedTensors):
 
     def _run(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         dtypes = {each.dtype for each in with_memory(args) if isinstance(each, torch.Tensor)}
+        if _AS_DOUBLES.fullmatch(function.__name__) and dtypes == {torch.float32} == {args[-1]}:
+            return function(*_converted(args[:-1], torch.float32, torch.float64), torch.float64).float()
         if not (halves := dtypes & _HALVES) or function._schema.is_mutable or "dtype" in kwargs:
             return super()._run(function, args, kwargs)
         # A product of mixed types must be refused.

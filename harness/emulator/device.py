@@ -117,7 +117,9 @@ class Device:
         for (offset, size), value in zip(translation.parameters, arguments, strict=False):
             ctypes.memmove(on_host(self._parameters) + offset, value, size)
         # This allocates its variables.
-        entry = kernel.entry(self.compiler.load(translation, 0 if self.is_sampling else math.prod((*grid, *block))))
+        entry = kernel.entry(
+            self.compiler.load(translation, 0 if self.is_sampling else math.prod((*grid, *block)))
+        )
         ranges = self.memory.ranges()
         table = (ctypes.c_uint64 * (2 * len(ranges)))(*itertools.chain.from_iterable(ranges))
         launch = native.Launch(

@@ -16,7 +16,7 @@ def is_plain(value: Any) -> bool:
 
 def body_of(called: Any) -> Callable[..., Any]:
     """Return a module's `forward`, or a function itself."""
-    return called.forward if isinstance(called, nn.Module) else called  # type: ignore[no-any-return]
+    return called.forward if isinstance(called, nn.Module) else called
 
 
 def named_arguments(signature: inspect.Signature, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -90,7 +90,10 @@ def test_classes_are_ranked_by_their_own_time_and_cases_by_their_calls(captured)
     assert "Counting wasn't captured: its argument counter holds a list_iterator." in printed
     problem = load_problem(folder / "out/problems/slow_norm")
     assert (problem.calls, problem.mode, problem.backward) == ({"main": 6, "case2": 2}, "eval", False)
-    assert [inputs_of(problem.path.parent, case)[0].shape for case in problem.cases] == [(4, 24, 256), (4, 7, 256)]
+    assert [inputs_of(problem.path.parent, case)[0].shape for case in problem.cases] == [
+        (4, 24, 256),
+        (4, 7, 256),
+    ]
     assert not list(folder.glob("out/problems/*/*.pt"))
 
 
@@ -152,7 +155,10 @@ def test_apply_shares_weights_falls_back_and_can_be_undone(solved, model):
     assert report.replaced == ["norms.0", "norms.1"], str(report)
     assert report.interval[0] <= report.speedup <= report.interval[1]
     assert report.skipped["mixer"] == "It has no solution."
-    assert torch.equal(state, torch.get_rng_state()) and model.state_dict().keys() == original.state_dict().keys()
+    assert (
+        torch.equal(state, torch.get_rng_state())
+        and model.state_dict().keys() == original.state_dict().keys()
+    )
     norm, x = model.norms[0], torch.randn(2, 5, 256)
     twin = copy.deepcopy(model)
     with torch.no_grad():
@@ -191,7 +197,10 @@ def test_apply_takes_only_what_is_proven(solved, model, tmp_path, file, old, new
 def test_a_module_with_other_settings_is_left_alone(solved, model):
     model.norms[1].eps = 0.1
     report = harness.apply(model, solved[0])
-    assert (report.replaced, report.skipped["norms.1"]) == (["norms.0"], "No case of the problem has its eps.")
+    assert (report.replaced, report.skipped["norms.1"]) == (
+        ["norms.0"],
+        "No case of the problem has its eps.",
+    )
 
 
 def test_a_swap_that_breaks_the_whole_model_is_undone(solved, model):

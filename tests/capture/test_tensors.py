@@ -1,5 +1,7 @@
 """A captured tensor's description gives its layout back."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from hypothesis import given
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 
 from harness.capture import drawing
 from harness.capture.command import snake_case
+from harness.capture.source import Source
 from harness.capture.tensors import describe
 
 
@@ -39,4 +42,11 @@ def test_what_must_stay_valid_is_recognised(tensor, content, numbers):
 
 def test_names():
     names = "LlamaRMSNorm", "GPT2MLP", "Conv2d", "Conv1D", "BatchNorm2d", "apply_rotary"
-    assert " ".join(map(snake_case, names)) == "llama_rms_norm gpt2_mlp conv2d conv1d batch_norm2d apply_rotary"
+    assert (
+        " ".join(map(snake_case, names)) == "llama_rms_norm gpt2_mlp conv2d conv1d batch_norm2d apply_rotary"
+    )
+
+
+def test_a_setting_whose_name_is_no_identifier_is_written_as_code():
+    settings = SimpleNamespace(**{"width": 3, "transformers.js_config": {"a": 1}, "lambda": 0.5})
+    assert eval(Source().expression(settings), {"SimpleNamespace": SimpleNamespace}) == settings

@@ -15,7 +15,7 @@ from harness.spec.solution import solution_from_text
 from harness.spec.tuning import parse_choices, tuned
 from harness.tune.search import MAX_FULLY_JUDGED, configurations_of, tune
 
-SOURCE = '''
+SOURCE = """
 constexpr = lambda value: [value]
 word = "é"; BLOCK: int = (
     1
@@ -23,7 +23,7 @@ word = "é"; BLOCK: int = (
 WARPS, other = 2, 3
 WRAPPED = constexpr(4)
 derived = BLOCK, WARPS
-'''
+"""
 VALUES = st.integers() | st.text() | st.booleans() | st.tuples(st.integers(), st.integers())
 
 
@@ -38,7 +38,12 @@ def test_any_values_are_set_and_no_line_moves(first, second):
 
 @pytest.mark.parametrize(
     ("text", "values"),
-    [("A=1,2", [1, 2]), (" A = 1, 2,2, ", [1, 2]), ("A=(1,2),(3,4)", [(1, 2), (3, 4)]), ("A=rows,true,1e3", ["rows", True, 1e3])],
+    [
+        ("A=1,2", [1, 2]),
+        (" A = 1, 2,2, ", [1, 2]),
+        ("A=(1,2),(3,4)", [(1, 2), (3, 4)]),
+        ("A=rows,true,1e3", ["rows", True, 1e3]),
+    ],
 )
 def test_choices_as_users_type_them(text, values):
     assert parse_choices(text) == ("A", values)

@@ -91,6 +91,15 @@ def test_passed_autocast_and_training():
     assert not torch.equal(before, model[0].weight)
 
 
+def test_passed_a_long_rows_gradient_is_as_exact_as_a_gpus():
+    scores, gradients = torch.randn(2, 32_000, device="cuda"), []
+    for each in (scores.clone().requires_grad_(), scores.double().requires_grad_()):
+        labels = torch.tensor([1, 2], device="cuda")
+        torch.nn.functional.cross_entropy(each, labels, label_smoothing=0.1).backward()
+        gradients.append(each.grad.double())
+    torch.testing.assert_close(*gradients, rtol=1e-6, atol=1e-10)
+
+
 def test_passed_streams_events_and_properties():
     stream, (start, end) = torch.cuda.Stream(), (torch.cuda.Event(enable_timing=True) for _ in range(2))
     with torch.cuda.stream(stream):

@@ -33,13 +33,15 @@ __global__ void rotate_heads(const BFloat16* __restrict__ x, const BFloat16* __r
   const unsigned pair = blockIdx.x * kThreads + threadIdx.x;
   if (pair >= pairs) return;
   const unsigned head = pair / half, column = pair % half;
-  const int64_t own = int64_t(head) * 2 * half + column, angle = int64_t(head / heads % rows) * 2 * half + column;
+  const int64_t own = int64_t(head) * 2 * half + column,
+                angle = int64_t(head / heads % rows) * 2 * half + column;
   const Pack<8> halves[] = {load<8>(x, own), load<8>(x, own + half)};
   for (int side = 0; side < 2; ++side) {
     auto turned = load<8>(cos, angle + side * half);
     const auto sines = load<8>(sin, angle + side * half);
     for (int k = 0; k < 8; ++k) {
-      turned.lane[k] = halves[side].lane[k] * turned.lane[k] + (2 * side - 1) * halves[1 - side].lane[k] * sines.lane[k];
+      turned.lane[k] =
+          halves[side].lane[k] * turned.lane[k] + (2 * side - 1) * halves[1 - side].lane[k] * sines.lane[k];
     }
     store(out, own + side * half, turned);
   }
@@ -72,7 +74,7 @@ torch::Tensor gate(torch::Tensor gates, torch::Tensor up) {
   const c10::cuda::CUDAGuard guard(up.device());
   const int packs = as_int(up.numel() / 8);
   gate_packs<<<divide_up(packs, kThreads), kThreads, 0, current_stream()>>>(gates.data_ptr<BFloat16>(), packs,
-                                                                          up.data_ptr<BFloat16>());
+                                                                            up.data_ptr<BFloat16>());
   C10_CUDA_KERNEL_LAUNCH_CHECK();
   return up;
 }
@@ -80,7 +82,8 @@ torch::Tensor gate(torch::Tensor gates, torch::Tensor up) {
 // x is [batch, tokens, heads, size], and the tables are [batch or 1, tokens, size].
 torch::Tensor rotate(torch::Tensor x, torch::Tensor cos, torch::Tensor sin) {
   TORCH_CHECK(x.dim() == 4 && cos.dim() == 3 && cos.sizes() == sin.sizes() && x.size(3) % 2 == 0 &&
-                  (cos.size(0) == 1 || cos.size(0) == x.size(0)) && cos.size(1) == x.size(1) && cos.size(2) == x.size(3),
+                  (cos.size(0) == 1 || cos.size(0) == x.size(0)) && cos.size(1) == x.size(1) &&
+                  cos.size(2) == x.size(3),
               "the tables must have a row for each token");
   check_packs({x, cos, sin}, x.size(3) / 2);
   const c10::cuda::CUDAGuard guard(x.device());
