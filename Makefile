@@ -29,9 +29,11 @@ publish: $(INSTALLED)
 
 setup: $(INSTALLED)
 
+# verl and FlashInfer-Bench come without their dependencies, which are gigabytes that no test needs.
 # A machine with no toolkit gets NVIDIA's nvcc from pip, in the version that torch pins.
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[test]'
+	$(BIN)/python -m pip install --quiet --no-deps verl==0.9.1 flashinfer-bench==0.1.2
 	command -v nvcc >/dev/null || $(BIN)/python -m pip install --quiet --editable '.[nvcc]'
 	touch $@

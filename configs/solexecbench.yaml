@@ -1,6 +1,6 @@
 # SOL-ExecBench's rules. docs/sets.md lists the differences.
 comparison: allclose
-trials: 3
+trials: 10
 checks: [cases]
 score: geomean_speedup
 timing:

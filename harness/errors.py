@@ -20,6 +20,10 @@ class CorruptResultError(HarnessError):
     """A file can't be read as a result."""
 
 
+class JudgeUnavailableError(HarnessError):
+    """A trainer's replies can't be judged, through no fault of theirs."""
+
+
 class NodeLostError(HarnessError):
     """A cluster node went away, which says nothing about the job that it had."""
 

@@ -63,13 +63,18 @@ class Evaluator:
         """
         self.policy = _policy(policy)
         self.problems = Path(problems) if problems else None
-        self._device = targets.check_name(device)
+        self.device = targets.check_name(device)
         self._lock = threading.Lock()
-        self._ray, self._is_concurrent = ray, concurrent or bool(ray)
+        self.ray, self._is_concurrent = ray, concurrent or bool(ray)
         self._single: Scheduler | None = None
         self._batch: BatchScheduler | None = None
         self._finalizers: list[Callable[[], None]] = []
         self._threads = ThreadPoolExecutor(_MAX_AWAITED)
+
+    def __reduce__(self) -> tuple[Callable[[], "Evaluator"], tuple[()]]:
+        """A copy has the same settings, and processes of its own."""
+        settings = self.policy, self.device, self.problems
+        return functools.partial(Evaluator, *settings, concurrent=self._is_concurrent, ray=self.ray), ()
 
     def evaluate(
         self,
@@ -111,7 +116,7 @@ class Evaluator:
             keep_source=keep_source,
         )
         if self._is_concurrent or self._batch:
-            return self._evaluate_in_batch(job, progress)
+            return self._batch_scheduler().evaluate_one(job, progress)
         try:
             return self._single_scheduler().evaluate(job, progress)
         except EvaluationError as error:
@@ -142,7 +147,9 @@ class Evaluator:
         """Judge one solution beside any others that are awaited. Cancelling the task stops its work."""
 
         def work() -> Result:
-            return self._evaluate_in_batch(self._jobs([(problem, solution)], **options)[0], progress)
+            return self._batch_scheduler().evaluate_one(
+                self._jobs([(problem, solution)], **options)[0], progress
+            )
 
         return await run_on_thread(work, self._threads)
 
@@ -169,7 +176,7 @@ class Evaluator:
             chosen, timing=dataclasses.replace(chosen.timing, enabled=timed and chosen.timing.enabled)
         )
         options = Options(
-            self._device, constants=dict(constants or {}), against=_baselines(against), **choices
+            self.device, constants=dict(constants or {}), against=_baselines(against), **choices
         )
         find, jobs = functools.cache(self.find_problem), []
         for problem, solution in pairs:
@@ -177,14 +184,6 @@ class Evaluator:
             jobs.append(Job(found, _solution(solution), chosen, options))
             options.timed_workload(found)
         return jobs
-
-    def _evaluate_in_batch(self, job: Job, progress: Progress) -> Result:
-        results: list[Result] = []
-        try:
-            self._batch_scheduler().evaluate_batch(iter([(job, results.append)]), progress)
-        except EvaluationError as error:
-            return error_result(error, job.problem, job.solution, job.policy)
-        return results[0]
 
     def _as_completed(self, jobs: list[Job], progress: Progress) -> Iterator[tuple[int, Result]]:
         finished: queue.SimpleQueue[tuple[int, Result] | BaseException] = queue.SimpleQueue()
@@ -260,12 +259,12 @@ class Evaluator:
     def _single_scheduler(self) -> Scheduler:
         """One judge for each GPU, which builds while it gets ready. That gives one verdict soonest."""
         with self._lock:
-            self._single = self._single or self._owned(Scheduler([LocalPool(self._device)]))
+            self._single = self._single or self._owned(Scheduler([LocalPool(self.device)]))
             return self._single
 
     def _batch_scheduler(self) -> BatchScheduler:
         with self._lock:
-            self._batch = self._batch or self._owned(BatchScheduler(self._device, self._ray))
+            self._batch = self._batch or self._owned(BatchScheduler(self.device, self.ray))
             return self._batch
 
     def _owned(self, scheduler: AnyScheduler) -> AnyScheduler:
@@ -316,11 +315,9 @@ def _baselines(given: Iterable[SolutionLike]) -> dict[str, Solution]:
 _shared: dict[object, Evaluator] = {}
 
 
-def shared_evaluator(
-    device: str, policy: str = "strict", problems: str | None = None, ray: str | None = None
-) -> Evaluator:
-    key = device, policy, problems, ray, os.getpid()
-    return _shared.get(key) or _shared.setdefault(key, Evaluator(policy, device, problems, ray=ray))
+def shared_evaluator(device: str) -> Evaluator:
+    key = device, os.getpid()
+    return _shared.get(key) or _shared.setdefault(key, Evaluator("strict", device))
 
 
 def evaluate(problem: ProblemLike, solution: SolutionLike, *, device: str = "auto", **options: Any) -> Result:

@@ -66,6 +66,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # pytest sets this, and it would wrap the output of the commands under test.
     os.environ.pop("COLUMNS", None)
+    # Ray reads the first at import. Without it, Ray replaces a loopback address with the machine's own.
+    os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
     if not hasattr(config, "workerinput"):
         return
     # In a parallel run, OpenMP threads that spin while they wait would take the other tests' cores.

@@ -160,7 +160,7 @@ def test_the_shipped_policies_keep_their_hashes():
             "kernelbench-com": "afcc8601",
             "quick": "8b4bcff4",
             "release": "e2be0e6b",
-            "solexecbench": "717379c3",
+            "solexecbench": "f2d1b1d0",
             "strict": "44136fa3",
             "train": "15dea7f7",
         },

@@ -5,6 +5,7 @@ import functools
 import os
 import re
 import shlex
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from harness.build.toolchain import Toolchain, launcher_free_variables
 from harness.emulator.protocol import DeviceCode
 from harness.process import sandbox
 from harness.process.channel import Channel
+from harness.spec.build_flags import DRIVER_IF_CALLED, NATIVE_OR_100A
+from harness.spec.cutlass import MISSING_CUTLASS, lacks_cutlass
 
 _LOG_CHARS = 6000
 _EMULATED_ARCH = 90
@@ -66,10 +69,14 @@ def build(
 
 def _without_native(flags: list[str], toolchain: Toolchain) -> list[str]:
     """Spell out `-arch=native`. A builder may see no GPU, and nvcc then falls back to its oldest target."""
-    numbers = [arch.replace(".", "") for arch in toolchain.native_archs]
-    spelled = " ".join(f"-gencode=arch=compute_{number},code=sm_{number}" for number in numbers)
+
+    def spelled(found: re.Match[str]) -> str:
+        numbers = [arch.replace(".", "") for arch in toolchain.native_archs]
+        names = ["100a" if each == "100" and found[0] == NATIVE_OR_100A else each for each in numbers]
+        return " ".join(f"-gencode=arch=compute_{each},code=sm_{each}" for each in names)
+
     joined, count = re.subn(
-        r"(?<![^\s\0])--?(arch|gpu-architecture)[=\s\0]+native\b", spelled, "\0".join(flags)
+        r"(?<![^\s\0])--?(arch|gpu-architecture)[=\s\0]+native(\+100a)?\b", spelled, "\0".join(flags)
     )
     return joined.split("\0") if count else flags
 
@@ -132,7 +139,8 @@ class _Build:
             outcome = self._failure("slim", log)
             certain = [error for error in outcome.errors if attempt.is_certain(failed, error, lean)]
             # A later error may only follow from the first.
-            if outcome.environment_failure or (certain and certain[0] is outcome.errors[0]):
+            is_machines = outcome.environment_failure or outcome.missing_tool
+            if is_machines or (certain and certain[0] is outcome.errors[0]):
                 return dataclasses.replace(outcome, errors=certain[: diagnostics.MAX_ERRORS])
         first = outcome.errors[0].message[:200]
         return f"the slim headers may have caused an error: {first}"
@@ -160,10 +168,16 @@ class _Build:
         for step, finished in zip(self.recipe.compiles, results, strict=True):
             if finished and not finished.ok:
                 return step, finished.log
+        if DRIVER_IF_CALLED in link and not self._calls_driver():
+            link = link.replace(DRIVER_IF_CALLED, "")
         (linked,) = run_together([functools.partial(_run, link)])
         if linked and not linked.ok:
             return self.recipe.link, linked.log
         return None, "\n".join(finished.log for finished in results if finished)
+
+    def _calls_driver(self) -> bool:
+        command = ["nm", "--undefined-only", *(step.output for step in self.recipe.compiles)]
+        return bool(re.search(r" U cu[A-Z]", subprocess.run(command, capture_output=True, text=True).stdout))
 
     def _success(self, path: BuildPath, log: str) -> BuildOutcome:
         self.registers = diagnostics.registers_by_symbol(log)
@@ -181,6 +195,7 @@ class _Build:
             errors=[self._with_source(error) for error in errors],
             exception=("RuntimeError", f"Error building extension '{self.request.name}': {log[:_LOG_CHARS]}"),
             environment_failure=diagnostics.environment_failure(log),
+            missing_tool=MISSING_CUTLASS if lacks_cutlass(log) else None,
         )
 
     def _with_source(self, error: CompilerError) -> CompilerError:

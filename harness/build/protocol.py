@@ -98,5 +98,7 @@ class BuildOutcome:
     exception: tuple[str, str] | None = None
     # Set if the machine made the build fail, rather than the source.
     environment_failure: str | None = None
+    # Set if it needs a library that the machine lacks. It says how to get that.
+    missing_tool: str | None = None
     # The files that the build read, beyond the request and the toolchain.
     dependencies: list[str] = field(default_factory=list)

@@ -103,6 +103,8 @@ class BuildService:
             return FinishedBuild(*entry, True, time.time() - started, key, self._kit.glue)
         progress(f"building {request.name}")
         outcome, library, paused = self._run_builder(request, kit, policy, progress, view)
+        if outcome.missing_tool:
+            raise EvaluationError("not_run", Code.MISSING_TOOL, outcome.missing_tool)
         if outcome.environment_failure:
             message = f"This machine failed the build: {outcome.environment_failure}. Fix that and run again."
             raise EvaluationError("harness_error", Code.BUILD_ENVIRONMENT, message)

@@ -18,6 +18,7 @@ from harness import targets
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError
 from harness.results.storage import cache_root
+from harness.spec.cutlass import cutlass_folders
 from harness.spec.sources import digest
 
 # What CUDA sources are compiled for where there is no GPU to ask.
@@ -153,14 +154,15 @@ class Toolchain:
         return {**variables, "PATH": os.pathsep.join(filter(None, folders))}
 
     def search_paths(self, with_cuda: bool) -> dict[str, str]:
-        """Return search paths that end with NVIDIA's pip packages, which may hold the only cuBLAS headers."""
-        if not with_cuda:
-            return {}
-        includes = [str(folder) for folder in sorted(self.torch_folder.parent.glob("nvidia/*/include"))]
-        added = {"CPLUS_INCLUDE_PATH": includes, "LIBRARY_PATH": [str(self.library_links)]}
+        """Return search paths that end with CUTLASS and NVIDIA's pip packages, such as cuBLAS's."""
+        added = {"CPLUS_INCLUDE_PATH": cutlass_folders()}
+        if with_cuda:
+            added["CPLUS_INCLUDE_PATH"] += map(str, sorted(self.torch_folder.parent.glob("nvidia/*/include")))
+            added["LIBRARY_PATH"] = [str(self.library_links)]
         return {
             name: os.pathsep.join(filter(None, [os.environ.get(name), *paths]))
             for name, paths in added.items()
+            if paths
         }
 
     def link_libraries(self) -> None:

@@ -148,7 +148,7 @@ class Source:
             public = _public_home(value, own := getattr(value, "__name__", name))
             if not hasattr(sys.modules.get(public), own):
                 raise NotCapturableError(
-                    f"{own} can't be imported from {public}. If it wraps a function, name that with --function"
+                    f"{own} can't be imported from {public}. If it wraps a function, pass --function"
                 )
             self.imports.add(f"from {public} import {own}" + f" as {name}" * (name != own))
 

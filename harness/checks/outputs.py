@@ -21,6 +21,7 @@ from harness.correctness.metrics import (
 from harness.errors import listed
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError, Trials
+from harness.trials import validity
 from harness.trials.conduct import require_finished
 from harness.trials.examine import examine, rejection, require
 from harness.trials.pair import ModelPair
@@ -28,8 +29,6 @@ from harness.trials.reference import MAIN
 from harness.trials.trial import NO_CHANGES, Instance, Trial
 from harness.worker.protocol import HasOwnLoader, WeightChanges
 
-# A further case tests sizes rather than values, so fewer inputs are enough.
-_FURTHER_CASE_TRIALS = 2
 # A right solution can't give the same bits each time while the reference moves by this many roundings.
 _ROUNDINGS = 100
 
@@ -43,12 +42,14 @@ class _Samples(NamedTuple):
 
 @check(Step.EVERY_CASE, kind="first")
 def plain_inputs(pair: ModelPair, instance: Instance) -> None:
-    trials = pair.policy.trials if instance.name == MAIN else min(_FURTHER_CASE_TRIALS, pair.policy.trials)
+    trials = pair.policy.trials
+    if instance.name != MAIN:
+        trials = min(trials, pair.criteria.further_case_trials or trials)
     tally = Trials(trials)
     if instance.name == MAIN:
         pair.result.trials = tally
     trial, mismatch = _first_trial(pair, instance)
-    _count(tally, trial, mismatch)
+    _count(pair, tally, trial, mismatch)
     if mismatch:
         require_finished(pair)
         del trial
@@ -67,7 +68,7 @@ def plain_inputs(pair: ModelPair, instance: Instance) -> None:
         del trial
         trial = pair.trial(instance, state=pair.state_paths(instance, parameters=number == trials))
         mismatch = examine(pair, trial)
-        _count(tally, trial, mismatch)
+        _count(pair, tally, trial, mismatch)
         history.append(_samples(trial))
         if mismatch:
             require_finished(pair)
@@ -132,7 +133,11 @@ def _ways_to_load(pair: ModelPair, instance: Instance) -> list[WeightChanges]:
     return ways
 
 
-def _count(tally: Trials, trial: Trial, mismatch: Mismatch | None) -> None:
+def _count(pair: ModelPair, tally: Trials, trial: Trial, mismatch: Mismatch | None) -> None:
+    if measure := trial.instance.inputs.largest_errors:
+        by_case, case = pair.result.largest_errors, trial.instance.workload.case
+        errors = validity.largest_errors(measure, trial)
+        by_case[case] = errors.with_those_of(by_case.get(case, errors))
     if not mismatch:
         tally.passed += 1
         return

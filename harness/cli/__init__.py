@@ -23,6 +23,7 @@ _COMMANDS = {
     "profile": ("list each side's kernels, and say what bounds the solution", "judging:PROFILE"),
     "audit": ("test whether passing a problem would mean anything", "audit:AUDIT"),
     "batch": ("judge a folder or a JSON Lines file of solutions", "batch:BATCH"),
+    "generate": ("ask a model's endpoint for solutions, and score them", "generate:GENERATE"),
     "gate": ("judge a repository's solutions, for CI", "gate:GATE"),
     "emulate": ("run any Python program with the emulator as its CUDA device", "emulate:EMULATE"),
     "capture": ("run a program, and write problems for its costliest modules", "capture:CAPTURE"),

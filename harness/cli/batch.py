@@ -1,11 +1,9 @@
 """The `batch` command."""
 
-import dataclasses
 import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from harness import targets
 from harness.batch.plan import Plan, Settings
 from harness.batch.run import run_batch
 from harness.cli import common
@@ -37,9 +35,7 @@ def _add_flags(parser: ArgumentParser) -> None:
 
 
 def _batch(arguments: Namespace) -> int:
-    # Verdicts from a CPU must not be resumed as a GPU's, but any GPU's may stand for another's.
-    kind = arguments.device.partition(":")[0] if arguments.ray else targets.choose(arguments.device).type
-    options = dataclasses.replace(common.options_of(arguments), device=kind)
+    options = common.batch_options_of(arguments)
     problem = catalog.find_problem(arguments.problem, arguments.problems) if arguments.problem else None
     source, policy = arguments.source.resolve(), common.policy_of(arguments)
     settings = Settings(source, arguments.problems, policy, options, arguments.author, problem)
@@ -56,7 +52,7 @@ def _batch(arguments: Namespace) -> int:
     ):
 
         def on_result(result: Result) -> None:
-            advance(result)
+            advance(result.status)
             if arguments.json:
                 print_result(result, None)
 

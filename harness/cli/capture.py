@@ -20,7 +20,7 @@ def _add_flags(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, required=True, metavar="DIR", help="problems go into DIR/problems")
     add(
         "--top",
-        type=common.positive_number,
+        type=common.positive_integer,
         default=5,
         metavar="N",
         help="how many classes (default: %(default)s)",

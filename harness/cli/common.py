@@ -58,6 +58,12 @@ def positive_number(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
 
 
+def positive_integer(text: str) -> int:
+    if not (text.strip().isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
 def add_program(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the program to run")
 
@@ -121,6 +127,13 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "type": _assignment,
         "metavar": "NAME=VALUE",
         "help": "change a top-level constant of the problem",
+    },
+    "parameter": {
+        "action": "append",
+        "default": [],
+        "type": _assignment,
+        "metavar": "NAME=VALUE",
+        "help": "a further field of each request, such as top_p=0.9",
     },
     "precision": {
         "type": _precision,
@@ -222,6 +235,12 @@ def options_of(arguments: argparse.Namespace) -> Options:
         keep_source=given.get("keep_source", False),
         sanitize=given.get("sanitize", False),
     )
+
+
+def batch_options_of(arguments: argparse.Namespace) -> Options:
+    """Verdicts from a CPU must not be resumed as a GPU's, but any GPU's may stand for another's."""
+    kind = arguments.device.partition(":")[0] if arguments.ray else targets.choose(arguments.device).type
+    return dataclasses.replace(options_of(arguments), device=kind)
 
 
 def check_writable(folder: Path, flag: str = "--out") -> None:

@@ -20,6 +20,7 @@ from harness.report import terminal
 from harness.report.text import counted
 from harness.results.schema import EvaluationError
 from harness.results.storage import cache_root
+from harness.spec.cutlass import cutlass_folders
 from harness.spec.job import no_progress
 from harness.spec.languages import LANGUAGES
 from harness.spec.policy import Policy
@@ -74,6 +75,8 @@ def _tools(tools: Toolchain) -> Iterator[Row]:
             "ok",
             f"nvcc {tools.nvcc_version} in {tools.cuda_home}, for architecture {tools.archs}",
         )
+    folders = cutlass_folders()
+    yield Row("CUTLASS", "ok", folders[0] if folders else "Not installed. It is the extra [cutlass].")
 
 
 def _languages() -> Row:

@@ -264,6 +264,8 @@ class WorkerClient:
             return self._error("compile_error", Code.COMPILE_ERROR, str(diagnostics[0]), kind)
         if kind == "CompileError":
             return self._error("compile_error", Code.COMPILE_ERROR, text[:_MESSAGE_CHARS], kind)
+        if kind == "MissingToolError":
+            return self._error("not_run", Code.MISSING_TOOL, text[:_MESSAGE_CHARS], kind)
         if kind == "MissingNameError":
             message = f"{self._subject} defines no {text}. Add it at the top level of the file."
             return self._error("compile_error", Code.MISSING_MODEL, message, kind)

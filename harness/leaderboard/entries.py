@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from harness.results.schema import Finding, Result, Status, Verdict
-from harness.results.scores import credited, geometric_mean, is_noisy, share_of_limit
+from harness.results.scores import credited, geometric_mean, is_noisy, merit, share_of_limit
 from harness.timing.statistics import Speedup
 
 
@@ -34,7 +34,9 @@ class Entry:
 
 def entry_from(author: str, results: Sequence[Result]) -> Entry:
     """Combine every run of the author's latest source. `results` are verdicts, with the oldest first."""
-    latest = results[-1].solution
+    search = results[-1].search
+    chosen = max((each for each in results if each.search == search), key=merit) if search else results[-1]
+    latest = chosen.solution
     assert latest
     runs = [result for result in results if result.solution and result.solution.hash == latest.hash]
     failure = next((run for run in runs if run.status != "pass"), None)

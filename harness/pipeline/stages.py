@@ -100,6 +100,12 @@ def require_set_rules(job: Job, capability: str | None) -> None:
         raise EvaluationError(
             "not_run", Code.UNSUPPORTED_PROBLEM, f"{job.problem.name} can't be judged here. {obstacle}"
         )
+    if job.solution.capability not in (None, capability):
+        message = (
+            f"The solution is built only for GPUs of compute capability {job.solution.capability}."
+            ' Judge it on one, or add "LOCAL" to its target_hardware.'
+        )
+        raise EvaluationError("not_run", Code.NO_GPU, message)
     for text in job.problem.rules.forbidden if job.problem.rules else ():
         if (start := job.solution.source.find(text)) >= 0:
             error = EvaluationError(

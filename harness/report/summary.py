@@ -11,15 +11,14 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from harness.report import terminal
 from harness.report.text import counted
-from harness.results.schema import Result
 
 _LOG_SECONDS = 10
 _SHOWN_CANDIDATES = 20
 
 
 @contextlib.contextmanager
-def batch_progress(total: int) -> Iterator[tuple[Callable[[str], None], Callable[[Result], None]]]:
-    """Yield a function for messages and one for results. A terminal gets a bar, and a log gets lines."""
+def batch_progress(total: int) -> Iterator[tuple[Callable[[str], None], Callable[[str], None]]]:
+    """Yield a function for messages and one for statuses. A terminal gets a bar, and a log gets lines."""
     errors = terminal.console(stderr=True)
     columns = (
         BarColumn(),
@@ -34,9 +33,9 @@ def batch_progress(total: int) -> Iterator[tuple[Callable[[str], None], Callable
     ) as bar:
         task = bar.add_task("", total=total)
 
-        def advance(result: Result) -> None:
+        def advance(status: str) -> None:
             nonlocal logged
-            statuses[result.status] += 1
+            statuses[status] += 1
             bar.update(task, advance=1, description=_counts(statuses))
             if not errors.is_terminal and time.monotonic() - logged > _LOG_SECONDS:
                 logged = time.monotonic()
@@ -68,6 +67,10 @@ def show_summary(out: Console, summary: dict[str, Any]) -> None:
         "geometric mean": f"{mean:.2f}x over the passes" if mean else "",
         "probes": "" if survivors is None else f"{survivors:.1%} of the passes survive them",
         "pass@k": "  ".join(f"pass@{k} {share:.1%}" for k, share in summary["pass_at_k"].items()),
+        "solved by turn": "  ".join(
+            f"{each['turn']}: {each['solved']:.1%}" for each in summary.get("turns", ()) if summary["judged"]
+        ),
+        "tokens": _counts(summary.get("tokens", {})),
     }
     if ranking := summary.get("ranking"):
         _show_ranking(out, ranking)

@@ -5,13 +5,11 @@ import re
 from collections.abc import Iterator
 
 from harness.results.codes import Code
-from harness.results.schema import SOLUTION_FAILURES, Result
+from harness.results.schema import SOLUTION_FAILURES, LargestErrors, Result
 from harness.spec.problem import MAIN_CASE, Problem
 
 _BY_CODE: dict[str, str] = {Code.SHAPE_MISMATCH: "INCORRECT_SHAPE", Code.DTYPE_MISMATCH: "INCORRECT_DTYPE"}
 _BY_STATUS = {"compile_error": "COMPILE_ERROR", "timeout": "TIMEOUT", "incorrect": "INCORRECT_NUMERICAL"}
-# The harness doesn't keep the errors of a comparison.
-_UNKNOWN_ERRORS = {"max_relative_error": "NaN", "max_absolute_error": "NaN"}
 
 
 def as_traces(result: Result, problem: Problem) -> str:
@@ -41,13 +39,17 @@ def _evaluations(result: Result) -> Iterator[tuple[str, dict[str, object]]]:
     for timing in (each for each in result.timings if each.phase == "forward"):
         times = {"latency_ms": timing.solution.median_ms, "reference_latency_ms": timing.reference.median_ms}
         performance = times | {"speedup_factor": timing.speedup}
-        yield (
-            timing.case or MAIN_CASE,
-            {"status": "PASSED", "correctness": _UNKNOWN_ERRORS, "performance": performance},
-        )
+        case = timing.case or MAIN_CASE
+        yield case, {"status": "PASSED", "correctness": _errors(result, case), "performance": performance}
     if result.status in SOLUTION_FAILURES:
         cause = result.findings[0]
         status = _BY_CODE.get(cause.code) or _BY_STATUS.get(result.status, "RUNTIME_ERROR")
         named = re.match(r"In case '([^']*)'", cause.message)
-        errors = _UNKNOWN_ERRORS if status == "INCORRECT_NUMERICAL" else None
-        yield named[1] if named else result.settings["case"], {"status": status, "correctness": errors}
+        case = named[1] if named else result.settings["case"]
+        errors = _errors(result, case) if status == "INCORRECT_NUMERICAL" else None
+        yield case, {"status": status, "correctness": errors}
+
+
+def _errors(result: Result, case: str) -> dict[str, float | str]:
+    errors = vars(result.largest_errors.get(case, LargestErrors(None, None)))
+    return {f"max_{kind}_error": "Infinity" if each is None else each for kind, each in errors.items()}

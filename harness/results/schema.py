@@ -289,6 +289,18 @@ class Trials:
 
 
 @dataclass(frozen=True)
+class LargestErrors:
+    """None stands for an error that isn't finite."""
+
+    absolute: Number | None
+    relative: Number | None
+
+    def with_those_of(self, other: "LargestErrors") -> "LargestErrors":
+        pairs = (self.absolute, other.absolute), (self.relative, other.relative)
+        return LargestErrors(*(None if one is None or two is None else max(one, two) for one, two in pairs))
+
+
+@dataclass(frozen=True)
 class Identity:
     name: str
     hash: str
@@ -340,6 +352,10 @@ class Result:
     probes: list[Probe] = field(default_factory=list)
     # Whether equal calls gave the same bits.
     deterministic: StrictBool | None = None
+    # By case, where the problem's set stores them.
+    largest_errors: dict[str, LargestErrors] = field(default_factory=dict)
+    # Results that share this are one author's tries at one answer, of which the best counts.
+    search: str | None = None
     # Only a batch sets these.
     id: Any = None
     reward: Number | None = None

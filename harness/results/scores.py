@@ -76,3 +76,8 @@ def reward(result: Result) -> float | None:
     # A tie's ratio is noise too, which must not be learnt from.
     is_tie = headline.verdict == "tie" and not is_noisy(headline.speedup, headline.interval)
     return 1 + (1.0 if is_tie else credited(headline.speedup, headline.interval))
+
+
+def merit(result: Result) -> tuple[bool, float]:
+    """Order an author's tries at one problem, from the worst to the best."""
+    return result.status == "pass", reward(result) or 0

@@ -22,9 +22,9 @@ T = TypeVar("T")
 SUMMARY_FILE, EVAL_RESULTS_FILE = "summary.json", "eval_results.json"
 # The ends of the names that `save_result` and a batch give. Such a file needn't be opened to know it.
 _RESULT_NAME = re.compile(r"-(\d{14}-[0-9a-f]{6}|[0-9a-f]{6}-[0-9a-f]{16}(\.unjudged)?)\.json$")
-# How a result starts, and a batch's summary, the gate's JUnit report and the leaderboard's page.
+# How a result starts, and a summary, a conversation, the gate's JUnit report and the leaderboard's page.
 _OUTPUT_START = re.compile(
-    rb'\{\s*("schema": \d+,\s*"status"|"total": \d+,\s*"resumed")'
+    rb'\{\s*("schema": \d+,\s*"status"|"total": \d+,\s*"resumed"|"conversation": \d+,\s*"model")'
     rb'|<\?xml[^>]*>\s*<testsuites name="kernel-harness"|(?s:.*)<title>Kernel leaderboard<'
 )
 

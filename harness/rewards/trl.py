@@ -6,7 +6,7 @@ from typing import Any
 from harness.errors import UsageError
 from harness.evaluator import Evaluator, ProblemLike
 from harness.results.scores import reward
-from harness.rewards.judging import judge_replies
+from harness.rewards.judging import ReplyJudge
 
 Completion = str | Sequence[Mapping[str, Any]]
 
@@ -18,15 +18,23 @@ def make_reward(
 
     The default evaluator has the policy `train`. A sample that gets no verdict has the reward None.
     """
-    judge = evaluator or Evaluator("train")
+    return _KernelReward(ReplyJudge(evaluator or Evaluator("train")), column, problem)
 
-    def kernel_reward(completions: Sequence[Completion], **columns: Any) -> list[float | None]:
+
+class _KernelReward:
+    """A class, since a trainer may pickle its reward functions."""
+
+    def __init__(self, judge: ReplyJudge, column: str, problem: ProblemLike | None) -> None:
+        self._judge, self._column, self._problem = judge, column, problem
+        # TRL logs the rewards under this.
+        self.__name__ = "kernel_reward"
+
+    def __call__(self, completions: Sequence[Completion], **columns: Any) -> list[float | None]:
+        column, problem = self._column, self._problem
         if problem is None and column not in columns:
             raise UsageError(f"The dataset has no column {column!r}. Add it, or pass `column` or `problem`.")
         problems = columns[column] if problem is None else [problem] * len(completions)
-        return list(map(reward, judge_replies(judge, zip(problems, map(_text, completions), strict=True))))
-
-    return kernel_reward
+        return list(map(reward, self._judge.judge(zip(problems, map(_text, completions), strict=True))))
 
 
 def _text(completion: Completion) -> str:

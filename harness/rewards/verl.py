@@ -1,12 +1,16 @@
-"""Reward functions for verl's `custom_reward_function`. A sample's ground truth is its problem."""
+"""Reward functions for verl's `reward.custom_reward_function`. A sample's ground truth is its problem."""
 
+import functools
+import threading
 from collections.abc import Sequence
 from typing import Any
 
-from harness.evaluator import shared_evaluator
+from harness.evaluator import Evaluator
 from harness.results.schema import Result
 from harness.results.scores import credited, reward
-from harness.rewards.judging import judge_replies
+from harness.rewards.judging import ReplyJudge
+
+_lock = threading.Lock()
 
 
 def compute_score(
@@ -28,9 +32,15 @@ def compute_scores(
     ray: str | None = None,
     **_: object,
 ) -> list[dict[str, float]]:
-    """Score many replies, for the reward manager `batch`. The keywords are an `Evaluator`'s arguments."""
-    evaluator = shared_evaluator(device, policy, problems, ray)
-    return list(map(_scores, judge_replies(evaluator, zip(ground_truths, solution_strs, strict=True))))
+    """Score many replies. The keywords are an `Evaluator`'s arguments."""
+    with _lock:
+        judge = _judge(policy, device, problems, ray)
+    return list(map(_scores, judge.judge(zip(ground_truths, solution_strs, strict=True))))
+
+
+@functools.cache
+def _judge(policy: str, device: str, problems: str | None, ray: str | None) -> ReplyJudge:
+    return ReplyJudge(Evaluator(policy, device, problems, ray=ray))
 
 
 def _scores(result: Result) -> dict[str, float]:

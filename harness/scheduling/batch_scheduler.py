@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from harness.errors import UsageError
-from harness.results.schema import Result
+from harness.results.paths import error_result
+from harness.results.schema import EvaluationError, Result
 from harness.scheduling.local_pool import LocalPool
 from harness.scheduling.scheduler import Pool, Scheduler
 from harness.spec.job import Job, Progress, new_seed, no_progress
@@ -55,6 +56,15 @@ class BatchScheduler(Scheduler):
         first = list(itertools.islice(tasks, 2))
         jobs = ((seeded(job) if first[1:] else job, done) for job, done in itertools.chain(first, tasks))
         self.evaluate_all(jobs, lambda judge_count: self._discover(judge_count, progress), progress)
+
+    def evaluate_one(self, job: Job, progress: Progress = no_progress) -> Result:
+        """Evaluate a job beside those of other threads."""
+        results: list[Result] = []
+        try:
+            self.evaluate_batch(iter([(job, results.append)]), progress)
+        except EvaluationError as error:
+            return error_result(error, job.problem, job.solution, job.policy)
+        return results[0]
 
     def _discover(self, judge_count: int, progress: Progress) -> list[Pool]:
         with self._discovering:

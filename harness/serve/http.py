@@ -23,7 +23,7 @@ from starlette.requests import ClientDisconnect
 from harness import __version__
 from harness.process.awaiting import run_on_thread
 from harness.process.cancellation import POLL_SECONDS
-from harness.serve.replies import Reply
+from harness.report.replies import Reply
 from harness.serve.tools import TOOLS, Tool, Toolbox
 from harness.spec.documents import parse_json
 from harness.spec.sources import MAX_SOURCE_BYTES

@@ -12,8 +12,8 @@ from mcp.server.stdio import stdio_server
 
 from harness import __version__
 from harness.process.awaiting import run_on_thread
+from harness.report.replies import Reply
 from harness.report.text import printable
-from harness.serve.replies import Reply
 from harness.serve.tools import TOOLS, Toolbox
 
 # A wrong kernel is an answer, not a failure of the tool.

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from harness.errors import UsageError, unknown_name
 from harness.evaluator import Evaluator, ProblemLike
+from harness.report.replies import Reply, reply_to, statement_of
 from harness.results.schema import to_json_value
-from harness.serve.replies import Reply, reply_to
 from harness.spec import catalog
 from harness.spec.formats import load_problem
 from harness.spec.job import Progress, no_progress
@@ -99,23 +99,12 @@ class Toolbox:
 
     def _get_problem(self, arguments: ProblemArguments, progress: Progress) -> Reply:
         problem = self._problem(arguments.problem)
-        cases = {name: dict(values) for name, values in problem.cases.items() if values}
-        lines = [
-            f"{problem.name}: {problem.description}".removesuffix(": "),
-            problem.rules.entry
-            if problem.rules
-            else f"Write ModelNew, which does what Model does, in {self._evaluator.policy.precision}.",
-            *["Its gradients are checked too."] * problem.backward,
-            *[f"It is also checked with these constants changed: {cases}"] * bool(cases),
-        ]
         return {
             "status": "ok",
-            "text": "\n".join(
-                [*lines, "", problem.source, *(problem.companions.values() if problem.rules else ())]
-            ),
+            "text": statement_of(problem, self._evaluator.policy.precision),
             "name": problem.name,
             "source": problem.source,
-            "cases": to_json_value(cases),
+            "cases": to_json_value({name: dict(each) for name, each in problem.cases.items() if each}),
         }
 
 

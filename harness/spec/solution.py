@@ -27,10 +27,12 @@ class Solution:
     import_paths: tuple[Path, ...] = ()
     # Whether it came in a reply that ends before its code does.
     is_cut_off: bool = False
+    # The compute capability of the only GPUs that it is built for.
+    capability: str | None = None
 
     @property
     def hash(self) -> str:
-        return digest(self.source, *sorted(self.companions.values()))
+        return digest(self.source, *sorted(self.companions.values()), *["cut off"] * self.is_cut_off)
 
     @property
     def files(self) -> dict[Path, str]:

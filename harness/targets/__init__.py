@@ -30,7 +30,7 @@ def device_names() -> list[str]:
 
 def check_name(name: str) -> str:
     """Return `name`, or raise UsageError if it can't name a device."""
-    if not re.fullmatch("|".join(device_names()).replace(":N", r":\d+"), name):
+    if not re.fullmatch("|".join(device_names()).replace(":N", r":\d+(,\d+)*"), name):
         raise unknown_name("device", name, (form.replace(":N", ":0") for form in device_names()))
     return name
 
@@ -39,20 +39,21 @@ def cpu() -> Target:
     return CpuTarget.discover()[0]
 
 
-def gpus() -> tuple[Target, ...]:
+def gpus() -> tuple[CudaTarget, ...]:
     return CudaTarget.discover()
 
 
 def find_all(name: str) -> tuple[Target, ...]:
     """Return every device that a name stands for. Raise EvaluationError if this machine has none."""
-    kind_name, _, index = check_name(name).partition(":")
+    kind_name, _, listing = check_name(name).partition(":")
     found = next(
         (kind.discover() for kind in TARGETS if kind_name in ("auto", kind.type) and kind.discover()), ()
     )
-    if int(index or 0) >= len(found):
+    indices = sorted({int(each) for each in listing.split(",") if each})
+    if max(indices, default=0) >= len(found):
         message = f"{name} was asked for, and this machine has {len(found)} usable GPUs."
         raise EvaluationError("not_run", Code.NO_GPU, message)
-    return (found[int(index)],) if index else found
+    return tuple(found[each] for each in indices) or found
 
 
 def choose(name: str, solution: Solution | None = None, problem: Problem | None = None) -> Target:

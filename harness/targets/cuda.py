@@ -49,6 +49,8 @@ _PROBES, _PROBE_MS, _PROBE_HEAD_START_MS = 31, 0.002, 0.2
 # A launch and its wait take up to 0.3 ms on an idle GPU, and 2 ms beside another context's work. The gaps let
 # that context have its turn.
 _IDLE_LAUNCHES, _IDLE_LAUNCH_SECONDS, _IDLE_GAP_SECONDS = 4, 0.0007, 0.0002
+# The driver and a display take less than the rest.
+_IDLE_FREE_SHARE = 0.9
 
 
 class CudaTarget(Target):
@@ -121,6 +123,17 @@ class CudaTarget(Target):
     def _nvml_handle(self) -> object:
         pynvml.nvmlInit()
         return pynvml.nvmlDeviceGetHandleByUUID(self.uuid)
+
+    def is_in_use(self) -> bool:
+        """In a container, NVML may list no process and still show that memory is taken."""
+        is_active = ctypes.c_int()
+        driver.call(
+            "cuDevicePrimaryCtxGetState", self.index, ctypes.byref(ctypes.c_uint()), ctypes.byref(is_active)
+        )
+        with contextlib.suppress(pynvml.NVMLError):
+            if pynvml.nvmlDeviceGetComputeRunningProcesses(self._nvml_handle()):
+                return True
+        return bool(is_active) or self.free_memory_share() < _IDLE_FREE_SHARE
 
     def free_memory_share(self) -> float:
         with contextlib.suppress(pynvml.NVMLError):

@@ -20,6 +20,8 @@ class Criteria:
     # Whether a solution may write into its inputs as it likes.
     inputs_are_scratch: bool = False
     least_tolerance: float = 0
+    # A further case tests sizes rather than values, so fewer inputs are enough. None leaves it to the policy.
+    further_case_trials: int | None = 2
     # How many times the reference's bytes a solution's outputs may take.
     output_growth: int = 1
     # Slow modules that the comparison imports.
@@ -42,7 +44,8 @@ class Criteria:
             output_growth=8,
             check_imports=rules.check_imports,
         )
-        return of_set if is_scaled else replace(of_set, comparator="set_alone", is_thorough=False)
+        at_home = replace(of_set, comparator="set_alone", is_thorough=False, further_case_trials=None)
+        return of_set if is_scaled else at_home
 
 
 _KERNELBENCH = Criteria("allclose", is_thorough=False, may_load_weights=False)

@@ -25,7 +25,7 @@ from harness.trials.seeding import mixed_into_seeds
 from harness.worker.tensors import Inputs, seed_everything, split_inputs
 
 # A problem's own check, which takes the inputs, the reference's outputs and the solution's.
-OutputCheck = Callable[[Any, Any, Any], object]
+OutputCheck = Callable[[Any, Any, Any], Any]
 
 
 class _TimeLimitReached(BaseException):
@@ -83,16 +83,19 @@ class InputSource:
             self._get_inputs = names["get_inputs"]
         self._get_init_inputs = names.get("get_init_inputs", list)
         self._get_work = names.get("get_work", dict)
-        self._check_outputs: OutputCheck | None = names.get("check_outputs")
-        self.check_outputs = self._check if self._check_outputs else None
+        self.check_outputs = self._as_reference(names.get("check_outputs"))
+        # It takes the same arguments. Only the problem of a set that stores errors has it.
+        self.largest_errors = self._as_reference(names.get("_largest_errors"))
 
-    def _check(self, *arguments: Any) -> object:
-        assert self._check_outputs
-        with (
-            self._target.running_reference("".join(self._problem.files.values())),
-            mock.patch.dict(os.environ),
-        ):
-            return self._check_outputs(*arguments)
+    def _as_reference(self, function: OutputCheck | None) -> OutputCheck | None:
+        problem, target = self._problem, self._target
+
+        def call(*arguments: Any) -> Any:
+            assert function
+            with target.running_reference("".join(problem.files.values())), mock.patch.dict(os.environ):
+                return function(*arguments)
+
+        return call if function else None
 
     def init_inputs_text(self) -> str:
         """Return a text that changes when the constructor's arguments do."""

@@ -1,6 +1,7 @@
 """Lets a problem's own `check_outputs` judge answers that can be valid without being equal."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ from torch.utils import _pytree as pytree
 from harness.clients.model import CallResult
 from harness.correctness.answers import Mismatch
 from harness.results.codes import Code
-from harness.results.schema import EvaluationError, sensitive
+from harness.results.schema import EvaluationError, LargestErrors, sensitive
 from harness.trials.inputs import OutputCheck
 from harness.trials.trial import Trial
 from harness.worker.call import TensorAt
@@ -35,6 +36,16 @@ def judge(check: OutputCheck, trial: Trial, on_host: bool) -> Mismatch | None:
     return Mismatch(Code.VALUE_MISMATCH, "output", message)
 
 
+def largest_errors(measure: OutputCheck, trial: Trial) -> LargestErrors:
+    """Return the errors as the problem's set measures them. An answer that it can't compare has no number."""
+    same = torch.Tensor.detach
+    try:
+        errors = measure(_inputs(trial, same), _outputs(trial.expected, same), _outputs(trial.actual, same))
+    except Exception:
+        return LargestErrors(None, None)
+    return LargestErrors(*(each if math.isfinite(each) else None for each in errors))
+
+
 def without_outputs(trial: Trial) -> Trial:
     """Return the trial with only its state, gradients and written inputs left to compare."""
     rest = {path: each for path, each in trial.expected.tensors.items() if not path.startswith("output")}
@@ -42,15 +53,19 @@ def without_outputs(trial: Trial) -> Trial:
 
 
 def _objection(check: OutputCheck, trial: Trial, result: CallResult, copy: _Copy) -> str | None:
-    inputs = pytree.tree_map_only(
-        TensorAt, lambda at: copy(trial.inputs.tensors[at.position]), trial.inputs.arguments
-    )
+    inputs = _inputs(trial, copy)
     try:
         is_valid = bool(check(inputs, _outputs(trial.expected, copy), _outputs(result, copy)))
     except Exception as error:
         # A wrong answer can cause any error, as an index that is out of range does.
         return f"it raised {error!r:.300}"
     return None if is_valid else "it didn't return True"
+
+
+def _inputs(trial: Trial, copy: _Copy) -> Any:
+    return pytree.tree_map_only(
+        TensorAt, lambda at: copy(trial.inputs.tensors[at.position]), trial.inputs.arguments
+    )
 
 
 def _outputs(result: CallResult, copy: _Copy) -> Any:

@@ -13,8 +13,8 @@ from conftest import BRIEF, codes, run, solution_source
 from harness.batch.summary import Summary
 from harness.errors import UsageError
 from harness.probes import prober
+from harness.report.replies import reply_to
 from harness.report.repro import repro_script
-from harness.serve.replies import reply_to
 from harness.spec.catalog import find_policy, policy_paths
 from harness.spec.formats import load_problem, load_solution
 from harness.spec.job import Job, Options

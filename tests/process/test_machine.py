@@ -12,9 +12,12 @@ import psutil
 import pytest
 from conftest import ROOT, SOURCES, codes, solution_source
 
+from harness import targets
 from harness.cli import doctor
+from harness.errors import JudgeUnavailableError
 from harness.process import resources
 from harness.process.locks import RWLock
+from harness.rewards.placement import free_device
 from harness.scheduling.local_pool import divide_cores
 from harness.spec.job import Options
 from harness.targets import cuda_driver
@@ -145,3 +148,20 @@ def test_a_suspended_run_gives_up_its_locks_and_takes_them_again(tmp_path, monke
         other.stdin.write(b"\n")
         other.stdout.readline()
         assert [*held, lock.is_held_by_others()] == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("asked", "own", "trainers", "indices"),
+    [
+        ("auto", 0b0001, 0, [1, 2, 3]),
+        ("cuda", 0b0100, 2, [3]),
+        ("cuda:0", 0b1111, 4, [0]),
+        ("auto", 0b1000, 3, None),
+    ],
+)
+def test_a_trainers_judge_takes_only_free_gpus(fake_gpu, monkeypatch, caplog, asked, own, trainers, indices):
+    fake_gpu(COUNT=4, OPEN=own)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(trainers))
+    with contextlib.nullcontext() if indices else pytest.raises(JudgeUnavailableError, match="Leave one"):
+        assert [each.index for each in targets.find_all(free_device.__wrapped__(asked))] == indices
+    assert ("shares cuda:0" in caplog.text) == (asked == "cuda:0")

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from harness.batch.summary import Summary
 from harness.leaderboard.boards import boards_from
+from harness.report.replies import reply_to
 from harness.results.scores import reward
-from harness.serve.replies import reply_to
 from harness.timing import noise
 
 

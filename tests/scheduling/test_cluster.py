@@ -16,8 +16,6 @@ from harness.results.schema import EvaluationError
 from harness.results.storage import cache_root
 
 pytestmark = pytest.mark.slow
-# Ray reads this at import. Without it, Ray replaces a loopback address with the machine's own.
-os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 cluster_utils = pytest.importorskip("ray.cluster_utils")
 
 BUILD = """
@@ -45,7 +43,6 @@ def nodes(runtime, tmp_path, monkeypatch):
             **resources,
         )
 
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_health_check_period_ms", "500")
     cluster = cluster_utils.Cluster()
     try:
@@ -101,7 +98,6 @@ def test_a_batch_says_that_another_job_holds_the_gpus_and_then_gives_up(monkeypa
 
     from harness.scheduling import cluster
 
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setattr(cluster, "_MAX_IDLE_SECONDS", 3)
     monkeypatch.setattr(cluster, "_REPORT_SECONDS", 0)
     options = {"node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20, "include_dashboard": False}

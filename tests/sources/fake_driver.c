@@ -15,7 +15,13 @@ int cuGetErrorString(int code, const char** text) {
 }
 
 int cuDeviceGetCount(int* count) {
-  *count = 1;
+  *count = setting("FAKE_COUNT", 1);
+  return 0;
+}
+
+// FAKE_OPEN has a bit for each GPU on which this process has a context.
+int cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* is_active) {
+  *is_active = setting("FAKE_OPEN", 0) >> device & 1;
   return 0;
 }
 

@@ -16,6 +16,10 @@ class CompileError(HarnessError):
     """A build that a solution's worker ran by itself has failed."""
 
 
+class MissingToolError(HarnessError):
+    """Such a build needs something that this machine lacks."""
+
+
 def defined(names: Mapping[str, Any], name: str) -> Any:
     if not callable(names.get(name)):
         raise MissingNameError(name)
@@ -91,6 +95,11 @@ def _can_gather(source: torch.Tensor, indices: torch.Tensor) -> bool:
     return has_rows and bool(((indices >= 0) & (indices < source.shape[-1])).all())
 
 
+def differences(wanted: torch.Tensor, given: torch.Tensor) -> torch.Tensor:
+    """The same NaN or infinity on both sides is no difference."""
+    return (given - wanted).abs().masked_fill_((given == wanted) | (given.isnan() & wanted.isnan()), 0)
+
+
 def require_close(
     expected: torch.Tensor,
     actual: torch.Tensor,
@@ -105,7 +114,7 @@ def require_close(
         raise AssertionError(f"the shape is {list(actual.shape)}, not {list(expected.shape)}")
     wide = torch.float32 if expected.is_floating_point() and expected.itemsize < 8 else torch.float64
     wanted, given = expected.to(wide), actual.to(expected.device, wide)
-    error = (given - wanted).abs().masked_fill_((given == wanted) | (given.isnan() & wanted.isnan()), 0)
+    error = differences(wanted, given)
     if not error.isfinite().all():
         raise AssertionError("NaN or infinity stands where the reference has none")
     if wanted.any() and not given.any():

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from harness.spec.formats import adapters
+from harness.spec.formats.definition_checks import CHECKS, Pairs, largest_errors
 from harness.spec.problem import execute, new_module
 from harness.spec.sources import digest
 
@@ -100,6 +101,7 @@ class Workload:
         path: str,
     ) -> None:
         self._definition, self._workload = definition, workload
+        self._check = CHECKS[workload["check"]](**workload["tolerance"])
         axes = definition["axes"]
         self._sizes = {name: constants[name] for name, axis in axes.items() if axis["type"] != "expr"}
         for name in (name for name in axes if name not in self._sizes):
@@ -132,6 +134,8 @@ class Workload:
         shape, dtype = self._shape(tensor), _dtype(tensor)
         if tensor["shape"] is None:
             return _random([], dtype).item()
+        if (formed := self._check.draw(name, shape)) is not None:
+            return formed.view(dtype)
         if self._workload["draws_by_name"] and dtype.is_floating_point and dtype.itemsize > 1:
             words = f"{name}:{(tensor['description'] or '').lower()}"
             for values in (draw(shape) for pattern, draw in _DRAWS if re.match(pattern, words, re.DOTALL)):
@@ -167,14 +171,21 @@ class Workload:
             call = _without_leaked_threads(call)
         return adapters.model_of(lambda *inputs: self._in_order(call(*inputs)))
 
+    def _compared(self, inputs: Any, expected: Any, actual: Any) -> Pairs:
+        return self._check.compared(
+            dict(zip(self._definition["inputs"], inputs, strict=True)), expected, actual
+        )
+
     def check(self, inputs: Any, expected: Any, actual: Any) -> bool:
-        for (wanted, given), (_, dtype) in zip(
-            adapters.paired(expected, actual), self._outputs, strict=False
-        ):
+        pairs = self._compared(inputs, expected, actual)
+        for (wanted, given), (_, dtype) in zip(pairs, self._outputs, strict=False):
             if given.dtype not in (dtype, wanted.dtype):
                 raise AssertionError(f"the dtype is {given.dtype}, not {dtype}")
-            adapters.require_close(wanted, given, **self._workload["tolerance"])
+            self._check.require_close(wanted, given)
         return True
+
+    def errors(self, inputs: Any, expected: Any, actual: Any) -> tuple[float, float]:
+        return largest_errors(self._compared(inputs, expected, actual))
 
 
 @functools.cache

@@ -12,7 +12,9 @@ from importlib.machinery import FileFinder, SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from harness.spec.formats.adapters import CompileError, defined
+from harness.spec.build_flags import DRIVER_IF_CALLED, NATIVE_OR_100A
+from harness.spec.cutlass import MISSING_CUTLASS, cutlass_folders, lacks_cutlass
+from harness.spec.formats.adapters import CompileError, MissingToolError, defined
 from harness.spec.sources import digest
 
 _HOST_SUFFIXES = (".cpp", ".cc", ".cxx", ".c")
@@ -32,26 +34,24 @@ def build(spec: Mapping[str, Any], files: Mapping[str, str], label: str) -> Any:
         [str(folder / name) for name in files if name.endswith(kind)] for kind in (_HOST_SUFFIXES, ".cu")
     )
     name, options = f"solution_{digest(*files.values())[:12]}", spec["compile_options"]
-    includes = [str(folder), *_cutlass_folders(files)]
     if spec["binding"] == "tvm-ffi":
-        return _build_with_tvm_ffi(name, function, host, device, includes)
+        return _build_with_tvm_ffi(name, function, host, device, folder)
     from torch.utils.cpp_extension import load
 
     libraries = [f"-l{each}" for each in ("cublas", "cudnn") if each in spec["dependencies"]]
+    cuda_flags = [] if options is None else options.get("cuda_cflags", _USUAL_CUDA_FLAGS)
     module = load(
         name,
         [*host, *device],
         extra_cflags=(options or {}).get("cflags", []),
-        extra_cuda_cflags=[] if options is None else options.get("cuda_cflags", _USUAL_CUDA_FLAGS),
-        extra_ldflags=[*(options or {}).get("ld_flags", []), *libraries],
-        extra_include_paths=includes,
+        extra_cuda_cflags=[*_architecture_flags(spec["target_hardware"], cuda_flags), *cuda_flags],
+        extra_ldflags=[*(options or {}).get("ld_flags", [DRIVER_IF_CALLED]), *libraries],
+        extra_include_paths=[str(folder)],
     )
     return defined(vars(module), function)
 
 
-def _build_with_tvm_ffi(
-    name: str, function: str, host: list[str], device: list[str], includes: list[str]
-) -> Any:
+def _build_with_tvm_ffi(name: str, function: str, host: list[str], device: list[str], folder: Path) -> Any:
     tvm_ffi, cpp = map(importlib.import_module, ("tvm_ffi", "tvm_ffi.cpp"))
     # The sources lie in a new folder each time, so its own cache would never be hit.
     if not (library := Path.home() / ".cache" / f"{name}.so").exists():
@@ -60,26 +60,26 @@ def _build_with_tvm_ffi(
                 name,
                 cpp_files=host,
                 cuda_files=device,
-                extra_include_paths=includes,
+                extra_include_paths=[str(folder), *cutlass_folders()],
                 extra_ldflags=["-lcuda", "-lcublas"] * bool(device),
                 build_directory=tempfile.mkdtemp(),
             )
         except RuntimeError as error:
+            if lacks_cutlass(str(error)):
+                raise MissingToolError(MISSING_CUTLASS) from None
             lines = [line for line in str(error).splitlines() if re.search(r"\berror\b|cannot find", line)]
-            raise CompileError("\n".join(lines or [str(error)]).replace(f"{includes[0]}/", "")) from None
+            raise CompileError("\n".join(lines or [str(error)]).replace(f"{folder}/", "")) from None
         library.parent.mkdir(exist_ok=True)
         shutil.copy(built, library)
     module = tvm_ffi.load_module(str(library))
     return defined({function: getattr(module, function, None)}, function)
 
 
-def _cutlass_folders(files: Mapping[str, str]) -> list[str]:
-    if not any("cutlass/" in text or "cute/" in text for text in files.values()):
+def _architecture_flags(hardware: list[str], own_flags: list[str]) -> list[str]:
+    """A B200's newest instructions need sm_100a, where torch would ask for sm_100."""
+    if "B200" not in hardware or any("-gencode" in each or "-arch" in each for each in own_flags):
         return []
-    root = Path(os.environ.get("CUTLASS_DIR", "/usr/local/cutlass"))
-    if not root.is_dir():
-        raise ModuleNotFoundError("Set CUTLASS_DIR to a checkout of CUTLASS", name="cutlass")
-    return [str(root / "include"), str(root / "tools/util/include")]
+    return ["-gencode=arch=compute_100a,code=sm_100a" if hardware == ["B200"] else NATIVE_OR_100A]
 
 
 def _import(folder: Path, entry: str, files: Mapping[str, str], label: str) -> Any:

@@ -27,7 +27,7 @@ from harness.spec.formats.definition_models import Workload as _Workload
 {constants}
 _workload = _Workload({definition!r}, {workloads!r}[workload], globals(), {path!r})
 Model, get_inputs = _workload.reference_model(), _workload.draw
-check_outputs, wrap_solution = _workload.check, _workload.solution_model
+check_outputs, _largest_errors, wrap_solution = _workload.check, _workload.errors, _workload.solution_model
 """
 _SOLUTION_SOURCE = """\
 from harness.spec.formats.definition_solutions import build
@@ -35,8 +35,8 @@ from harness.spec.formats.definition_solutions import build
 run = build({spec!r}, {files!r}, {path!r})
 takes_outputs, expects_zeros = {takes_outputs}, {expects_zeros}
 """
-# FlashInfer's rule for its fp8 mixture of experts.
-_LOW_BIT_NAME, _LOW_BIT_SHARE = "moe_fp8_block_scale", 0.95
+# The share of a mixture of experts' elements that FlashInfer requires to match.
+_MOE_SHARE = 0.95
 Dtype = Literal[
     "float64",
     "float32",
@@ -95,6 +95,7 @@ class _Tolerance:
     max_rtol: float = 1e-2
     required_matched_ratio: float = 0.99
     max_error_cap: float | None = None
+    allow_negative_inf: bool = False
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,7 @@ class _Spec:
     binding: Literal["torch", "tvm-ffi"] | None = None
     dependencies: list[str] = field(default_factory=list)
     compile_options: dict[str, list[str]] | None = None
+    target_hardware: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -213,7 +215,9 @@ def load(path: Path) -> Problem:
     solved = {each: name for each in candidates if (name := definition_of(each))}
     rules = SetRules(
         "Write run, which takes the inputs and returns the outputs as the reference's run does.",
-        tolerance=floor_for(*(each["tolerance"]["rtol"] for each in described.values())),
+        tolerance=None
+        if dataset and (_is_moe(definition) or _check_of(definition) == "TopKIndexer")
+        else floor_for(*(each["tolerance"]["rtol"] for each in described.values())),
         solutions=tuple(each for each, name in solved.items() if name == definition.name or not dataset),
         obstacle=obstacle if workloads else "It has no workloads.",
         capability=10 * ("float4" in repr(definition.inputs)),
@@ -272,16 +276,27 @@ def _check_axes(definition: _Definition, workloads: list[_Workload], file: Path,
             )
 
 
+def _is_moe(definition: _Definition) -> bool:
+    return definition.op_type == "moe" or "moe_fp8_block_scale" in definition.name
+
+
+def _check_of(definition: _Definition) -> str:
+    """FlashInfer chooses its evaluator by a definition's name."""
+    checks = {"dsa_topk_indexer": "TopKIndexer", "dsa_sparse_attention": "SparseAttention"}
+    return next((checks[start] for start in checks if definition.name.startswith(start)), "Elementwise")
+
+
 def _describe(
     workload: _Workload, definition: _Definition, listing: Path, is_flashinfer: bool
 ) -> dict[str, Any]:
-    share = _LOW_BIT_SHARE if _LOW_BIT_NAME in definition.name else 1
+    share = _MOE_SHARE if _is_moe(definition) else 1
     own = workload.tolerance or (_Tolerance(required_matched_ratio=share) if is_flashinfer else _Tolerance())
     tolerance = {
         "atol": own.max_atol,
         "rtol": own.max_rtol,
         "share": own.required_matched_ratio,
         "cap": own.max_error_cap,
+        "allows_negative_inf": own.allow_negative_inf,
     }
     inputs = {
         name: vars(each) | {"path": each.path and _stored_file(each.path, listing)}
@@ -289,7 +304,8 @@ def _describe(
     }
     return {
         "inputs": inputs,
-        "tolerance": tolerance | {"adds": not is_flashinfer},
+        "check": _check_of(definition) if is_flashinfer else "FiniteElementwise",
+        "tolerance": tolerance,
         "draws_by_name": not is_flashinfer,
         "forbids_threads": not is_flashinfer,
     }
@@ -316,14 +332,24 @@ def load_solution(path: Path, author: str | None) -> Solution:
         raise UsageError(
             f"{path}: the field `spec.entry_point` names {entry[:100]!r}, which isn't in `sources`."
         )
+    hardware = {each.strip().upper() for each in solution.spec.target_hardware}
     binding = solution.spec.binding or ("tvm-ffi" if solution.spec.language else "torch")
     source_text = _SOLUTION_SOURCE.format(
         imports="import tvm_ffi\n" * (binding == "tvm-ffi" and not entry.endswith(".py")),
-        spec=dataclasses.asdict(solution.spec) | {"binding": binding},
+        spec=dataclasses.asdict(solution.spec) | {"binding": binding, "target_hardware": sorted(hardware)},
         files=files,
         path=path.name,
         takes_outputs=solution.spec.destination_passing_style,
         expects_zeros=solution.spec.language is None,
     )
     companions = {Path(path.name, name): text for name, text in files.items()}
-    return Solution(solution.name, author or solution.author, path, source_text, companions)
+    # SOL-ExecBench builds such a solution for that GPU alone.
+    is_for_b200 = hardware == {"B200"} and not solution.spec.language and not entry.endswith(".py")
+    return Solution(
+        solution.name,
+        author or solution.author,
+        path,
+        source_text,
+        companions,
+        capability="10.0" if is_for_b200 else None,
+    )

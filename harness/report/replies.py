@@ -1,4 +1,4 @@
-"""Turns a result into a reply for an agent. A reply never holds a seed or an expected value."""
+"""What an agent is told of a problem and of a result. A reply never holds a seed or an expected value."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -7,10 +7,24 @@ from typing import Any
 from harness.report.profile import analysis_text
 from harness.results.schema import SOLUTION_FAILURES, DeviceTiming, KernelTime, Result, Timing
 from harness.results.scores import reward
+from harness.spec.problem import Problem
 
 Reply = dict[str, Any]
 _SHOWN_KERNELS, _NAME_CHARS, _TEXT_CHARS = 8, 100, 4000
 _OPENINGS = {"pass": "Correct.", "compiled": "It compiles. Nothing was run."}
+
+
+def statement_of(problem: Problem, precision: str) -> str:
+    cases = {name: dict(values) for name, values in problem.cases.items() if values}
+    lines = [
+        f"{problem.name}: {problem.description}".removesuffix(": "),
+        problem.rules.entry
+        if problem.rules
+        else f"Write ModelNew, which does what Model does, in {precision}.",
+        *["Its gradients are checked too."] * problem.backward,
+        *[f"It is also checked with these constants changed: {cases}"] * bool(cases),
+    ]
+    return "\n".join([*lines, "", problem.source, *(problem.companions.values() if problem.rules else ())])
 
 
 def reply_to(result: Result, wants_time: bool = False) -> Reply:

@@ -1,0 +1,1 @@
+"""Asks a language model for solutions, and judges them. Imports no torch."""
