@@ -5,6 +5,7 @@ import secrets
 import time
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import numpy
 import ray
@@ -38,7 +39,7 @@ def main() -> None:
     parser.add_argument("--ray", help="as in reward_kwargs")
     arguments = parser.parse_args()
     function = {"path": "pkg://harness.rewards.verl", "reward_kwargs": {"ray": arguments.ray}}
-    config = OmegaConf.merge(
+    config: Any = OmegaConf.merge(
         {"reward": OmegaConf.load(Path(verl.__path__[0], "trainer/config/reward/reward.yaml"))},
         {"reward": {"custom_reward_function": function}},
         {"actor_rollout_ref": {"model": {"path": arguments.tokenizer, "tokenizer_path": None}}},

@@ -1,5 +1,6 @@
 """Shares a judge as a named Ray actor, for a trainer that runs on Ray."""
 
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,23 +31,25 @@ class JudgeActor(LocalJudge):
 
 class RayJudge:
     def __init__(self, asked: Evaluator) -> None:
-        self._asked = asked
-        # The actor lasts only while a handle does, and while the process that made it does.
+        self._asked, self._lock = asked, threading.Lock()
+        # The actor lasts only as long as the handle that made it, so no thread may replace a live one.
         self._actor: Any = None
 
     def judge(self, pairs: Sequence[Pair]) -> list[Result]:
-        options = {"name": name_of(self._asked), "namespace": "kernel-harness", "get_if_exists": True}
+        with self._lock:
+            self._actor = actor = self._actor or self._find_or_start()
         try:
-            actor: Any = self._actor or (
-                ray.remote(JudgeActor)
-                .options(**options, num_cpus=0, max_concurrency=_THREADS)
-                .remote(self._asked)
-            )
-            self._actor = actor
             results: list[Result] = ray.get(actor.judge.remote(pairs))
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None
         except ray.exceptions.RayError as error:
-            self._actor = None
+            with self._lock:
+                if self._actor is actor and isinstance(error, ray.exceptions.ActorDiedError):
+                    self._actor = None
             raise JudgeUnavailableError(f"Ray lost the judge: {str(error)[:300]}") from None
         return results
+
+    def _find_or_start(self) -> Any:
+        naming = {"name": name_of(self._asked), "namespace": "kernel-harness", "get_if_exists": True}
+        kind = ray.remote(JudgeActor).options(**naming, num_cpus=0, max_concurrency=_THREADS)
+        return kind.remote(self._asked)
