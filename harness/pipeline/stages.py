@@ -82,7 +82,7 @@ def require_valid_syntax(result: Result, solution: Solution) -> None:
         raise EvaluationError("compile_error", Code.MISSING_MODEL, "There is no code. Send a whole solution.")
     if solution.is_cut_off:
         last = solution.source.rstrip().count("\n") + 1
-        message = f"The reply was cut off at line {last}, before its code ended. Send the whole solution."
+        message = f"The reply was cut off, and its code stops at line {last}. Send the whole solution."
         raise EvaluationError("compile_error", Code.TRUNCATED_REPLY, message).at(str(solution.path), last)
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -40,7 +40,7 @@ class Code(StrEnum):
     TRUNCATED_REPLY = (
         "truncated_reply",
         Kind.FAILURE,
-        "The solution came in a reply that was cut off before its code ended.",
+        "The solution came in a reply that was cut off.",
         "Allow the model more tokens, or ask for a shorter answer.",
     )
     COMPILE_ERROR = (
