@@ -52,7 +52,11 @@ async def judge_all(problems: list[str], authors: list[str] | None) -> bool:
     async def judge(problem: Problem, solution: Solution) -> bool:
         is_shipped = solution.author == catalog.SHIPPED_AUTHOR
         result = await evaluator.evaluate_async(
-            problem, solution, against_compile=is_shipped, backward=is_shipped and problem.backward
+            problem,
+            solution,
+            against_compile=is_shipped,
+            backward=is_shipped and problem.backward,
+            keep_source=True,
         )
         print(f"{problem.name}, {solution.author}: {outcome(result)}", flush=True)
         if result.status == "pass" and result.solution and result.problem:

@@ -1,6 +1,7 @@
 import contextlib
 import dataclasses
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -208,3 +209,29 @@ def compiled(runtime, write):
         return compile_solution(runtime, CompileJob(load_solution(write("solution.py", source))))
 
     return compile_text
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def page(browser):
+    """A page that must raise no error, open no dialog and fetch nothing."""
+    made, events = browser.new_page(viewport={"width": 1280, "height": 800}), []
+    made.on(
+        "request",
+        lambda request: events.extend(
+            [request.url] * (not request.url.startswith(("file:", "blob:", "data:")))
+        ),
+    )
+    made.on("console", lambda message: events.extend([message.text] * (message.type == "error")))
+    for kind in ("pageerror", "dialog"):
+        made.on(kind, lambda event: events.append(event))
+    yield made
+    assert (events, made.locator("img, svg a").count()) == ([], 0)
+    made.close()

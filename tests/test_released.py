@@ -129,7 +129,7 @@ def test_old_and_new_results_of_a_policy_are_compared(batch):
     (board,) = boards_from(then_and_now(batch))
     assert board.tables[0].entries[0].runs == 2
     then, now = then_and_now(batch)
-    assert [row.outcome for row in compare([then], [now])] == ["tie"]
+    assert [row.outcome for row in compare(boards_from([then, now]), [then], [now])] == ["tie"]
     then, now = then_and_now(batch)
     assert Baseline([then]).find(now) is then
 

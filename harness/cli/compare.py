@@ -1,12 +1,13 @@
 """The `compare` command."""
 
-import functools
+import itertools
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from harness.cli import common
+from harness.cli import common, views
 from harness.errors import UsageError, unknown_name
+from harness.leaderboard.boards import at_level, boards_from
 from harness.leaderboard.comparison import compare
 from harness.report import comparison, terminal
 from harness.results.codes import Code
@@ -25,14 +26,18 @@ def _add_flags(parser: ArgumentParser) -> None:
         metavar="DIR",
         help="where authors' results are (default: results)",
     )
+    views.add_flags(parser)
     common.add_file_or_stdout(parser, "markdown")
     common.add_flags(parser, "json", help="print the comparison as JSON, and nothing else")
 
 
 def _compare(arguments: Namespace) -> int:
-    @functools.cache
+    by_folders: dict[tuple[Path, ...], list[Result]] = {}
+
     def read(*folders: Path) -> list[Result]:
-        return list(read_folders(folders, terminal.warn_of_corrupt_file))
+        if folders not in by_folders:
+            by_folders[folders] = list(read_folders(folders, terminal.warn_of_corrupt_file))
+        return by_folders[folders]
 
     def side(name: str) -> list[Result]:
         # A folder may have an author's name, so --results asks for the author.
@@ -49,7 +54,9 @@ def _compare(arguments: Namespace) -> int:
 
     names = arguments.a, arguments.b
     before, after = map(side, names)
-    if not (rows := compare(before, after)):
+    # Other authors' results have a say in which version of a problem counts.
+    boards = at_level(boards_from(itertools.chain(*by_folders.values())), arguments.level)
+    if not (rows := compare(boards, before, after, views.view_of(arguments))):
         raise EvaluationError(
             "not_run", Code.NO_RESULTS, "Neither side has a verdict. Judge a solution first."
         )

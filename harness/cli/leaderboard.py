@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-from harness.cli import common
+from harness.cli import common, views
 from harness.leaderboard.reading import Leaderboard, read_leaderboard
 from harness.report import boards as formats
 from harness.report import terminal
@@ -20,6 +20,7 @@ def _add_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("folders", nargs="*", type=Path, default=[Path("results")], metavar="DIR", help="default: results")
     add("--html", type=Path, metavar="FILE", help="write one self-contained page")
+    views.add_flags(parser)
     for name in ("markdown", "csv"):
         common.add_file_or_stdout(parser, name)
     common.add_flags(parser, "json", help="print the boards as JSON, and nothing else")
@@ -43,9 +44,11 @@ def _write(arguments: Namespace) -> int:
         places, count = ", ".join(map(str, arguments.folders)), formats.omission_counts(leaderboard)
         message = f"There is no verdict in {places}. Judge a solution first. {count}"
         raise EvaluationError("not_run", Code.NO_RESULTS, message.strip())
+    # The page has controls of its own.
+    whole, leaderboard = leaderboard, leaderboard.chosen(views.view_of(arguments), arguments.level)
     printed = formats.as_json(leaderboard) if arguments.json else ""
     renderers: dict[str, Callable[[Leaderboard], str]] = {
-        "html": lambda each: as_html(each, evidence),
+        "html": lambda _: as_html(whole, evidence),
         "markdown": formats.as_markdown,
         "csv": formats.as_csv,
     }

@@ -1,16 +1,27 @@
 """Compares two sets of results, problem by problem."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from harness.leaderboard.boards import conditions_of, grouped, version_of
+from harness.leaderboard.boards import Board, Table, grouped, identity_of
 from harness.leaderboard.entries import Entry, entry_from
-from harness.results import migrations
+from harness.leaderboard.measures import USUAL_VIEW, View
 from harness.results.schema import JUDGED, Result
 
 # What became of a problem, going from A to B. They are listed in the order in which they are shown.
-Outcome = Literal["newly fails", "loss", "win", "newly passes", "tie", "both fail", "only in A", "only in B"]
+Outcome = Literal[
+    "newly fails",
+    "loss",
+    "win",
+    "newly passes",
+    "tie",
+    "not timed",
+    "both fail",
+    "only in A",
+    "only in B",
+    "not counted",
+]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 
 
@@ -20,17 +31,23 @@ class Row:
     # Empty unless a side has several authors.
     author: str
     device: str
+    board: str
+    version: str
+    # Whether the standings count this version of the problem.
+    counts: bool
     before: Entry | None
     after: Entry | None
 
     @property
     def ratio(self) -> float | None:
         before, after = (each and each.speedup for each in (self.before, self.after))
-        return after / before if before and after else None
+        return after / before if before and after and self.counts else None
 
     @property
     def outcome(self) -> Outcome:
         before, after = self.before, self.after
+        if not self.counts:
+            return "not counted"
         if not (before and after):
             return "only in A" if before else "only in B"
         if before.status != "pass":
@@ -38,7 +55,7 @@ class Row:
         if after.status != "pass":
             return "newly fails"
         if not (before.interval and after.interval):
-            return "tie"
+            return "not timed"
         return (
             "win"
             if after.interval[0] > before.interval[1]
@@ -48,28 +65,31 @@ class Row:
         )
 
 
-def compare(before: Sequence[Result], after: Sequence[Result]) -> list[Row]:
-    """Only results of one device, policy, precision and version of a problem are set against each other."""
-    migrations.update_policy_hashes([*before, *after])
-    by_author = any(len({each.author for each in side}) > 1 for side in (before, after))
+def compare(
+    boards: Sequence[Board], before: Sequence[Result], after: Sequence[Result], view: View = USUAL_VIEW
+) -> list[Row]:
+    """Set two sides against each other within each table of the boards, which must hold their results."""
+    by_author = any(
+        len({each.author for each in side if each.status in JUDGED}) > 1 for side in (before, after)
+    )
+    # A board keeps one of a run's copies, and each side may have its own.
+    sides = [set(map(identity_of, side)) for side in (before, after)]
 
-    def key(result: Result) -> tuple[str, str, str, Hashable]:
-        author, conditions = (result.author or "") * by_author, conditions_of(result)
+    def rows_of(board: Board, table: Table) -> Iterator[Row]:
+        first, second = (
+            {
+                author: entry_from(runs[-1].result.author or "", runs).seen_in(view)
+                for author, runs in grouped(
+                    (run for run in table.runs if identity_of(run.result) in side),
+                    lambda result: (result.author or "") * by_author,
+                ).items()
+            }
+            for side in sides
+        )
+        place = board.device, board.title, table.version, table.counts
         return (
-            result.problem.name if result.problem else "",
-            author,
-            conditions[0],
-            (conditions, version_of(result)),
+            Row(table.problem, each, *place, first.get(each), second.get(each)) for each in first | second
         )
 
-    def entries(side: Sequence[Result]) -> dict[tuple[str, str, str, Hashable], Entry]:
-        verdicts = sorted(
-            (each for each in side if each.device and each.status in JUDGED), key=lambda each: each.time or ""
-        )
-        return {
-            place: entry_from(runs[-1].author or "", runs) for place, runs in grouped(verdicts, key).items()
-        }
-
-    first, second = entries(before), entries(after)
-    rows = [Row(*place[:3], first.get(place), second.get(place)) for place in first | second]
+    rows = [row for board in boards for table in board.tables for row in rows_of(board, table)]
     return sorted(rows, key=lambda row: (OUTCOMES.index(row.outcome), row.problem, row.author))

@@ -1,15 +1,11 @@
 """Combines all of one author's runs on one problem into an entry."""
 
-import statistics
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
-from typing import Any, NamedTuple
 
+from harness.leaderboard.measures import Measure, Run, View, pooled
 from harness.results.schema import Finding, Result, Status, Verdict
-from harness.results.scores import credited, geometric_mean, is_noisy, merit, share_of_limit
-from harness.timing.statistics import Speedup
+from harness.results.scores import merit
 
 
 @dataclass
@@ -18,115 +14,63 @@ class Entry:
     status: Status
     source_hash: str
     runs: int
-    rank: int | None = None
-    tied: bool = False
+    own_kernel: bool | None
+    # None if it failed, or if no probes ran.
+    survives_probes: bool | None
+    findings: list[Finding]
+    # The runs that it is made of, and their numbers. They aren't part of the leaderboard's JSON.
+    members: Sequence[Run] = field(repr=False)
+    measures: Mapping[View, Measure] = field(repr=False)
+    # The rest belongs to one view.
+    measure: Measure | None = field(default=None, repr=False)
     speedup: float | None = None
     interval: tuple[float, float] | None = None
     verdict: Verdict | None = None
     median_ms: float | None = None
-    # Its share of the device's measured bandwidth or FLOP/s, whichever is greater.
+    baseline_ms: float | None = None
     share_of_limit: float | None = None
-    own_kernel: bool | None = None
-    findings: list[Finding] = field(default_factory=list)
-    # The runs that it is made of. They aren't part of the leaderboard's JSON.
-    results: Sequence[Result] = field(default=(), repr=False)
+    rank: int | None = None
+    tied: bool = False
 
+    @property
+    def shown(self) -> Result:
+        """The run that failed, or else the latest."""
+        results = [each.result for each in self.members]
+        return next((each for each in results if each.status != "pass"), results[-1])
 
-def entry_from(author: str, results: Sequence[Result]) -> Entry:
-    """Combine every run of the author's latest source. `results` are verdicts, with the oldest first."""
-    search = results[-1].search
-    chosen = max((each for each in results if each.search == search), key=merit) if search else results[-1]
-    latest = chosen.solution
-    assert latest
-    runs = [result for result in results if result.solution and result.solution.hash == latest.hash]
-    failure = next((run for run in runs if run.status != "pass"), None)
-    # The same warning comes with other numbers in each run.
-    findings = {each.code: each for run in ([failure] if failure else runs) for each in run.findings}
-    entry = Entry(
-        author,
-        failure.status if failure else "pass",
-        latest.hash,
-        len(runs),
-        findings=[*findings.values()],
-        results=runs,
-    )
-    if failure:
+    def seen_in(self, view: View) -> "Entry":
+        facts = self.author, self.status, self.source_hash, self.runs, self.own_kernel, self.survives_probes
+        measure = self.measures.get(view)
+        entry = Entry(*facts, self.findings, self.members, self.measures, measure)
+        if measure:
+            entry.speedup, low, high, entry.verdict, entry.median_ms, entry.baseline_ms, _ = measure
+            entry.interval, entry.share_of_limit = (low, high), measure.share_of_limit
         return entry
-    seen = [
-        run.custom_kernels.ran for run in runs if run.custom_kernels and run.custom_kernels.ran is not None
-    ]
-    entry.own_kernel = all(seen) if seen else None
-    if timings := [run.timing for run in runs if run.timing]:
-        # More runs don't narrow the interval: part of it is a bias that they may share.
-        pooled = pool([believed(timing.speedup, timing.interval) for timing in timings])
-        entry.speedup, entry.interval, entry.verdict = pooled.ratio, pooled.interval, pooled.verdict
-        entry.median_ms = statistics.median(timing.solution.median_ms for timing in timings)
-        entry.share_of_limit = share_of_limit(
-            statistics.median(max(timing.ceiling_shares) for timing in timings)
-        )
-    return entry
 
 
-def believed(speedup: float, interval: tuple[float, float]) -> Speedup:
-    """A noisy run stands at the low end of its interval, so that it can't lead or tie by luck."""
-    low = credited(speedup, interval)
-    return Speedup(low, (low, max(low, min(1, interval[1]))) if is_noisy(speedup, interval) else interval)
-
-
-def pool(speedups: Sequence[Speedup]) -> Speedup:
-    ratio, low, high = (
-        geometric_mean(column) or 1.0
-        for column in zip(*((each.ratio, *each.interval) for each in speedups), strict=True)
-    )
-    return Speedup(ratio, (low, high))
-
-
-class Measure(NamedTuple):
-    speedup: float
-    low: float
-    high: float
-    solution_ms: float
-    baseline_ms: float
-
-
-class View(NamedTuple):
-    """One way to look at a timing. The first timed case has the empty name."""
-
-    case: str
-    phase: str
-    # `call` or `device`, and `eager`, `compile` or `best`.
-    clock: str
-    baseline: str
-
-
-def measures_of(entry: Entry) -> dict[View, Measure]:
-    """Return its speedup in every view that its runs have, pooled as the main one is."""
-    found: dict[View, list[Measure]] = defaultdict(list)
-    for run in entry.results if entry.status == "pass" else ():
-        for timing in run.timings or filter(None, [run.timing]):
-            case = "" if run.timing and timing.case == run.timing.case else timing.case or ""
-            compiled = timing.against.get("compile")
-            for clock, eager, rival in (
-                ("call", timing, compiled),
-                ("device", timing.device, compiled and compiled.device),
-            ):
-                if not eager:
-                    continue
-                baselines: dict[str, Any] = {"eager": eager} | (
-                    {"compile": rival, "best": min(eager, rival, key=attrgetter("speedup"))} if rival else {}
-                )
-                for name, each in baselines.items():
-                    speedup = believed(each.speedup, each.interval)
-                    measure = Measure(
-                        speedup.ratio, *speedup.interval, eager.solution.median_ms, each.reference.median_ms
-                    )
-                    found[View(case, timing.phase, clock, name)].append(measure)
-    return {view: each[0] if len(each) == 1 else _pooled(each) for view, each in found.items()}
-
-
-def _pooled(measures: Sequence[Measure]) -> Measure:
-    pooled = pool([Speedup(each.speedup, (each.low, each.high)) for each in measures])
-    solution_ms = statistics.median(each.solution_ms for each in measures)
-    return Measure(
-        pooled.ratio, *pooled.interval, solution_ms, statistics.median(each.baseline_ms for each in measures)
+def entry_from(author: str, runs: Sequence[Run]) -> Entry:
+    """Combine the runs of the author's latest source, or of a search's best. The oldest run is first."""
+    chosen = runs[-1].result
+    if search := chosen.search:
+        chosen = max((each.result for each in runs if each.result.search == search), key=merit)
+    source = chosen.solution
+    assert source
+    members = [run for run in runs if run.result.solution and run.result.solution.hash == source.hash]
+    results = [each.result for each in members]
+    failure = next((each for each in results if each.status != "pass"), None)
+    passes = [] if failure else results
+    # The same warning comes with other numbers in each run.
+    findings = {each.code: each for run in ([failure] if failure else results) for each in run.findings}
+    ran = [each.custom_kernels.ran for each in passes if each.custom_kernels]
+    outcomes = {probe.outcome for each in passes for probe in each.probes}
+    return Entry(
+        author=author,
+        status=failure.status if failure else "pass",
+        source_hash=source.hash,
+        runs=len(members),
+        own_kernel=False not in ran if {True, False} & set(ran) else None,
+        survives_probes="wrong" not in outcomes if outcomes else None,
+        findings=[*findings.values()],
+        members=members,
+        measures={} if failure else pooled(members),
     )

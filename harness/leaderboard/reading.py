@@ -3,19 +3,27 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
-from harness.leaderboard.boards import Board, boards_from
+from harness.leaderboard.boards import Board, at_level, boards_from
+from harness.leaderboard.measures import USUAL_VIEW, View
 from harness.leaderboard.omissions import Omission, omissions_of
-from harness.results.schema import Build, Result
+from harness.results.schema import Build, Probe, ProbeOutcome, Result
 from harness.results.storage import read_files
 
 _NO_BUILD = Build()
+_PROBES = {outcome: Probe("", "", outcome) for outcome in get_args(ProbeOutcome)}
 
 
 @dataclass
 class Leaderboard:
     boards: list[Board]
     omissions: list[Omission]
+    view: View = USUAL_VIEW
+
+    def chosen(self, view: View, level: str) -> "Leaderboard":
+        boards = [each if view == self.view else each.seen_in(view) for each in at_level(self.boards, level)]
+        return Leaderboard(boards, self.omissions, view)
 
 
 def read_leaderboard(
@@ -50,6 +58,7 @@ def _share_equal_parts(result: Result, previous: Result) -> None:
 def _without_bulk(result: Result) -> Result:
     result.sources = result.profile = result.dependencies = result.containment = None
     result.stages, result.versions, result.build = {}, {}, _NO_BUILD
+    result.probes = [*{each.outcome: _PROBES[each.outcome] for each in result.probes}.values()]
     if result.custom_kernels:
         result.custom_kernels.names.clear()
     if result.timings and result.timings[0] == result.timing:

@@ -5,21 +5,25 @@ import dataclasses
 import io
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rich.console import Console
 
-from harness.leaderboard.boards import Board, Standing, Table
+from harness.errors import listed
+from harness.leaderboard.boards import Board, Table
 from harness.leaderboard.entries import Entry
+from harness.leaderboard.measures import CHOICES, USUAL_VIEW, View
+from harness.leaderboard.ranking import Standing
 from harness.leaderboard.reading import Leaderboard
 from harness.report import terminal
-from harness.report.text import csv_cell, markdown_cell, markdown_table
+from harness.report.text import counted, csv_cell, markdown_cell, markdown_table
 from harness.results.schema import to_json_value
 
 _SHOWN_THRESHOLDS = ("1", "1.5", "2")
 # A terminal takes a millisecond to lay out a row.
 _MAX_SHOWN_ROWS, _EXAMPLE_CHARS = 1000, 100
+_NO_VERDICT = {"pass": "pass, not timed"}
 Section = tuple[list[str], list[list[str]]]
 _CSV_FIELDS = (
     "rank",
@@ -51,21 +55,50 @@ def table_title(table: Table) -> str:
     )
 
 
+def _percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.0%}"
+
+
+def lead_of(standings: Sequence[Standing]) -> str:
+    """Say who leads, and by how much."""
+    if len(standings) < 2 or not standings[0].passed:
+        return ""
+    first, second = standings[:2]
+    if first.tied:
+        return f"{listed((each.author for each in standings if each.rank == 1), 3)} share the lead."
+    if first.passed > second.passed:
+        margin = f"by {counted(first.passed - second.passed, 'more problem')} passed"
+    elif first.geometric_mean and second.geometric_mean:
+        margin = f"with {first.geometric_mean / second.geometric_mean:.2f} times the mean speedup"
+    else:
+        margin = "which passed as many problems and wasn't timed"
+    return f"{first.author} leads {second.author}, {margin}."
+
+
+def view_title(view: View) -> str:
+    """Name the choices that aren't the usual ones."""
+    choices = zip(view._fields, view, USUAL_VIEW, strict=True)
+    return "".join(f", {name} {value}" for name, value, usual in choices if value != usual)
+
+
 def _codes(entry: Entry) -> list[str]:
     return [each.code for each in entry.findings if each.severity != "note"]
 
 
 def _sections(board: Board) -> Iterator[Section]:
-    any_timed = any(row.geometric_mean for row in board.standings)
+    fast = [f"fast_{p}" for p in _SHOWN_THRESHOLDS]
     yield (
-        ["rank", "author", "passed", "geometric mean", *(f"fast_{p}" for p in _SHOWN_THRESHOLDS), "notes"],
+        ["rank", "author", "passed", "geometric mean", *fast, "survive probes", "notes"],
         [
             [
                 rank_label(row),
                 row.author,
                 f"{row.passed} of {row.passed + row.failed + row.missing}",
-                ratio_label(row.geometric_mean, row.interval) + f" over {row.passed}" * bool(row.interval),
-                *(f"{row.fast_p[p]:.0%}" * any_timed for p in _SHOWN_THRESHOLDS),
+                f"{ratio_label(row.geometric_mean, row.interval)} over {row.timed}"
+                if row.timed
+                else "not timed" * bool(row.passed),
+                *(_percent(row.fast_p[p]) for p in _SHOWN_THRESHOLDS),
+                _percent(row.survive_probes),
                 standing_notes(row),
             ]
             for row in board.standings
@@ -78,7 +111,9 @@ def _sections(board: Board) -> Iterator[Section]:
                 "" if position else table_title(table),
                 rank_label(entry),
                 entry.author,
-                "no own kernel" if entry.own_kernel is False else entry.verdict or entry.status,
+                "no own kernel"
+                if entry.own_kernel is False
+                else entry.verdict or _NO_VERDICT.get(entry.status, entry.status),
                 ratio_label(entry.speedup, entry.interval),
                 f"{entry.share_of_limit:.0%}" if entry.share_of_limit else "",
                 ", ".join(dict.fromkeys(["no_custom_kernel"] * (entry.own_kernel is False) + _codes(entry))),
@@ -120,7 +155,9 @@ def show(out: Console, leaderboard: Leaderboard) -> None:
         out.print(terminal.table(headers, [[" ".join(cell.split()) for cell in row] for row in rows]), "")
 
     for board in leaderboard.boards:
-        out.print(terminal.plain(board.title, "bold"))
+        out.print(terminal.plain(board.title + view_title(leaderboard.view), "bold"))
+        if lead := lead_of(board.standings):
+            out.print(terminal.plain(" ".join(lead.split())))
         if (count := sum(len(table.entries) for table in board.tables)) <= _MAX_SHOWN_ROWS:
             for section in _sections(board):
                 print_section(*section)
@@ -137,7 +174,8 @@ def show(out: Console, leaderboard: Leaderboard) -> None:
 def as_markdown(leaderboard: Leaderboard) -> str:
     parts = []
     for board in leaderboard.boards:
-        parts += [f"## {markdown_cell(board.title)}\n", *(markdown_table(*each) for each in _sections(board))]
+        parts.append(f"## {markdown_cell(board.title + view_title(leaderboard.view))}\n")
+        parts += [markdown_table(*each) for each in _sections(board)]
     if counts := omission_counts(leaderboard):
         parts += [f"## {counts.removesuffix('.')}\n", markdown_table(*_omissions(leaderboard))]
     return "\n".join(parts)
@@ -166,14 +204,16 @@ def as_csv(leaderboard: Leaderboard) -> str:
 
 def public_fields(value: Any) -> Any:
     """Convert dataclasses to what JSON can hold, without the fields that their repr leaves out."""
+    if isinstance(value, View):
+        return {name: getattr(value, name) for name in CHOICES}
     if dataclasses.is_dataclass(value):
         return {
             each.name: public_fields(getattr(value, each.name))
             for each in dataclasses.fields(value)
             if each.repr
         }
-    return list(map(public_fields, value)) if isinstance(value, list) else to_json_value(value)
+    return list(map(public_fields, value)) if isinstance(value, list) else value
 
 
 def as_json(leaderboard: Leaderboard) -> str:
-    return json.dumps(public_fields(leaderboard)) + "\n"
+    return json.dumps(to_json_value(public_fields(leaderboard))) + "\n"

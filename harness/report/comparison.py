@@ -11,6 +11,7 @@ from harness.leaderboard.entries import Entry
 from harness.report import terminal
 from harness.report.boards import public_fields, ratio_label
 from harness.report.text import counted, markdown_cell, markdown_table
+from harness.results.schema import to_json_value
 from harness.results.scores import geometric_mean
 
 Names = tuple[str, str]
@@ -29,9 +30,10 @@ def _summary(names: Names, rows: Sequence[Row], unjudged: int) -> list[str]:
     if mean := geometric_mean(ratios):
         lines.append(
             f"B's speedups are {mean:.2f}x A's, as a geometric mean over the"
-            f" {counted(len(ratios), 'problem')} that both pass."
+            f" {counted(len(ratios), 'problem')} that both were timed on."
         )
-    if {row.problem for row in rows if not row.after} & {row.problem for row in rows if not row.before}:
+    lone = [{row.problem for row in rows if not getattr(row, side)} for side in ("before", "after")]
+    if lone[0] & lone[1] or counts["not counted"]:
         lines.append(
             "Some problems aren't compared, since their device, policy, precision or version differs."
         )
@@ -46,15 +48,19 @@ def _cell(entry: Entry | None) -> str:
     return words + ", no kernel of its own" * (entry.own_kernel is False)
 
 
+def _is_unearned(row: Row) -> bool:
+    return row.outcome in ("win", "newly passes") and bool(row.after and row.after.own_kernel is False)
+
+
 def _table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     has_devices = len({row.device for row in rows}) > 1
     return ["problem", "A", "B", "B over A", "outcome"], [
         [
-            ", ".join(filter(None, (row.problem, row.author, row.device * has_devices))),
+            ", ".join(filter(None, (row.problem, row.version, row.author, row.device * has_devices))),
             _cell(row.before),
             _cell(row.after),
             f"{row.ratio:.2f}x" if row.ratio else "",
-            row.outcome,
+            row.outcome + ", with no kernel of its own" * _is_unearned(row),
         ]
         for row in rows
     ]
@@ -73,4 +79,5 @@ def as_markdown(names: Names, rows: Sequence[Row], unjudged: int) -> str:
 
 def as_json(names: Names, rows: Sequence[Row], unjudged: int) -> str:
     problems = [{**public_fields(row), "ratio": row.ratio, "outcome": row.outcome} for row in rows]
-    return json.dumps({"a": names[0], "b": names[1], "unjudged": unjudged, "problems": problems}) + "\n"
+    record = {"a": names[0], "b": names[1], "unjudged": unjudged, "problems": problems}
+    return json.dumps(to_json_value(record)) + "\n"

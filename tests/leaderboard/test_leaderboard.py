@@ -96,6 +96,22 @@ def test_a_pass_that_was_not_timed_is_not_shown_as_slow(tmp_path, is_timed):
     assert ("0%" in run(tmp_path, "leaderboard", ".").stdout) == is_timed
 
 
+def test_the_fastest_is_the_one_that_takes_the_least_time():
+    lucky, quick = stored_result("lucky", speedup=5), stored_result("quick", speedup=4)
+    lucky.timing.solution.median_ms = 0.3
+    (table,) = boards_from([lucky, quick])[0].tables
+    assert (table.entries[0].author, table.fastest) == ("lucky", ["quick"])
+
+
+def test_the_best_try_of_a_search_stands():
+    tries = [("pass", 9, "old"), ("pass", 3, "new"), ("pass", 2, "new"), ("crash", 1, "new")]
+    results = [
+        stored_result(source=str(minute), minute=minute, status=status, speedup=speedup, search=search)
+        for minute, (status, speedup, search) in enumerate(tries)
+    ]
+    assert boards_from(results)[0].tables[0].entries[0].speedup == 3
+
+
 def test_versions_of_a_problem_stay_apart():
     edited = stored_result("c", speedup=50, minute=9)
     edited.problem = Identity("p", "easier")

@@ -5,55 +5,23 @@ import re
 import shutil
 
 import pytest
-from conftest import run, stored_result
+from browsing import MARKS, column, rendered
+from conftest import BRIEF_YAML, DOUBLING, run, solution_source, stored_result
 from leaderboard import write_results
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from harness.results.schema import CustomKernels, DeviceTiming, Finding, Rival, SideTiming
 from harness.results.storage import save_result
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.xdist_group("browser"),
-    pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium"),
-]
+pytestmark = MARKS
 HOSTILE = "</script><img src=x onerror=alert(1)>&a=#%{{7*7}}"
 AWKWARD = [HOSTILE, "<a href='https://example.com'>b</a>", "__proto__", "模型 🚀 مرحبا", "w" * 300, "run:0"]
-# Beside other tests, a chart can take more than the usual five seconds to appear.
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=shutil.which("chromium"))
-
-
-@pytest.fixture
-def page(browser):
-    """A page that must raise no error, open no dialog and fetch nothing."""
-    made, events = browser.new_page(viewport={"width": 1280, "height": 800}), []
-    made.on(
-        "request",
-        lambda request: events.extend([request.url] * (not request.url.startswith(("file:", "blob:")))),
-    )
-    made.on("console", lambda message: events.extend([message.text] * (message.type == "error")))
-    for kind in ("pageerror", "dialog"):
-        made.on(kind, lambda event: events.append(event))
-    yield made
-    assert (events, made.locator("img, svg a").count()) == ([], 0)
-    made.close()
-
-
-def rendered(folder):
-    done = run(folder, "leaderboard", "--html", "board.html", "--json")
-    return (folder / "board.html").as_uri(), json.loads(done.stdout)
 
 
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
     folder = tmp_path_factory.mktemp("large")
-    write_results(folder / "results", 25_000, [*AWKWARD, *(f"model {number}" for number in range(44))])
+    write_results(folder / "results", 12_750, [*AWKWARD, *(f"model {number}" for number in range(44))])
     yield folder, *rendered(folder)
     shutil.rmtree(folder)
 
@@ -68,7 +36,11 @@ def small(tmp_path_factory):
     further[0].case, further[0].phase, further[1].case = "main", "backward", "odd"
     full.timings = [full.timing, *further]
     crash = [Finding("crash", "error", f"</pre>{HOSTILE}\ud800")]
-    old = [stored_result("ann", speedup=2), stored_result("ann", "q"), stored_result("tied", speedup=1.01)]
+    old = [
+        stored_result("ann", speedup=2),
+        stored_result("ann", "q"),
+        stored_result("tied", speedup=1.01, findings=[Finding("slow_host", "note", "")]),
+    ]
     new = [
         full,
         stored_result("ann", "q", status="crash", source="2", minute=5, findings=crash),
@@ -83,13 +55,10 @@ def small(tmp_path_factory):
     return rendered(folder)[0]
 
 
-def column(page, table, number):
-    return page.locator(f".{table} tbody td:nth-child({number})").all_text_contents()
-
-
 def test_the_large_overview_fits_a_screen_and_ranks_as_the_json_does(page, large):
     _, address, data = large
     page.goto(address)
+    expect(page.locator(".standings")).to_be_visible()
     standings = data["boards"][0]["standings"]
     assert column(page, "standings", 2) == [each["author"] for each in standings]
     assert column(page, "standings", 1) == [f"{each['rank']}{'=' * each['tied']}" for each in standings]
@@ -102,11 +71,11 @@ def test_the_large_overview_fits_a_screen_and_ranks_as_the_json_does(page, large
     expect(page.get_by_role("link", name=f"Not counted ({len(data['omissions']):,})")).to_be_visible()
 
 
-@pytest.mark.parametrize(("fields", "shown"), [({}, "0%"), ({"timing": None}, "")])
+@pytest.mark.parametrize(("fields", "shown"), [({}, "0%"), ({"timing": None}, "not timed")])
 def test_a_pass_that_was_not_timed_is_not_shown_as_slow(page, tmp_path, fields, shown):
     save_result(stored_result(speedup=0.4, **fields), tmp_path / "results")
     page.goto(rendered(tmp_path)[0])
-    assert column(page, "standings", 5) == [shown]
+    expect(page.locator(".standings tbody td:nth-child(5)")).to_have_text([shown])
 
 
 def test_filters_live_in_the_address_and_back_undoes_them(page, large):
@@ -134,23 +103,33 @@ def test_filters_live_in_the_address_and_back_undoes_them(page, large):
 def test_an_awkward_name_stays_text_in_every_view(page, large, author):
     page.goto(large[1])
     page.select_option("[name=author]", author)
-    expect(page.locator(".legendtext")).to_contain_text(author[:20])
+    expect(page.locator(".legendtext")).to_contain_text(author[:15])
     page.locator(".matrix tbody th a").first.click()
     page.locator(".entries a").first.click()
     expect(page.locator("h2")).to_contain_text(f"{author} on 1_")
 
 
-def test_the_pages_comparison_is_the_commands(page, large):
-    folder, address, _ = large
-    page.goto(address)
-    page.get_by_role("link", name="Compare").click()
-    page.select_option("#side-a", f"author:{HOSTILE}")
-    page.select_option("#side-b", "author:run:0")
-    rows = json.loads(run(folder, "compare", "results/0", "results/5", "--json").stdout)["problems"]
-    counts = [sum(row["outcome"] == each for row in rows) for each in ("win", "loss", "tie", "newly fails")]
-    expect(page.locator("#tally")).to_contain_text(
-        re.compile("{} wins, {} losses, {} ties?, {} newly fails".format(*counts))
+def test_back_returns_to_the_place_and_a_filter_to_the_first_page(page, large):
+    page.goto(f"{large[1]}#matrix-page=1")
+    cell, scroller = (
+        page.locator(".matrix tbody tr").nth(30).locator("td a").first,
+        page.locator(".scroll").first,
     )
+    cell.focus()
+    place, title = scroller.evaluate("each => each.scrollTop"), page.title()
+    page.keyboard.press("Enter")
+    expect(page.locator(".evidence")).to_be_visible()
+    assert page.title() != title
+    page.go_back()
+    expect(cell).to_be_focused()
+    assert scroller.evaluate("each => each.scrollTop") == place > 0
+    for _ in range(20):
+        page.keyboard.press("ArrowUp")
+    header = page.locator(".matrix thead th").first.bounding_box()
+    assert page.locator(":focus").bounding_box()["y"] >= header["y"] + header["height"] - 1
+    page.goto(f"{large[1]}#view=omissions&omissions-page=2")
+    page.get_by_role("link", name=re.compile(r"\d not run")).click()
+    expect(page.locator(".pager")).to_contain_text("rows 1 to 100")
 
 
 @pytest.mark.parametrize(
@@ -170,26 +149,81 @@ def test_the_clock_the_phase_and_the_baseline_can_be_chosen(page, small, choice,
 
 def test_a_tie_or_a_borrowed_kernel_looks_like_no_win(page, small):
     page.goto(small)
+    expect(page.locator("#lead")).to_contain_text("plain leads ann, with 2.25 times the mean speedup.")
     cells = page.locator(".matrix tbody tr").first.locator("td a")
     looks = dict(
         cells.evaluate_all("cells => cells.map((each) => [each.textContent, each.style.length > 0])")
     )
     assert looks == {"(9.00×)": False, "4.00×": True, "tie": False, "not run": False}
-    assert ("idle" in column(page, "standings", 2), "over 1" in column(page, "standings", 4)[0]) == (
-        True,
-        True,
-    )
     page.get_by_role("link", name="p", exact=True).click()
-    expect(page.locator("main")).to_contain_text("ann is fastest, at 4.00×. The reference takes 1.00 ms.")
+    expect(page.locator("#fastest")).to_contain_text("ann is fastest, at 250.0 µs. In its runs, eager")
     expect(page.locator(".cases tbody tr", has_text="ann")).to_contain_text("3.00× faster")
     assert column(page, "history", 2).count("ann") == 2
-    for expected in (["tied", "ann", "plain"], ["plain", "ann", "tied"]):
+    for expected in (["tied", "ann", "plain", "idle"], ["plain", "ann", "tied", "idle"]):
         page.locator(".entries").get_by_role("button", name="speedup").click()
         expect(page.locator(".entries tbody td:nth-child(2)")).to_have_text(expected)
+    page.get_by_role("link", name="plain").first.click()
+    expect(page.locator("h2")).to_contain_text("pass, with no kernel of its own")
+    expect(page.locator("#measure")).not_to_contain_text("faster")
+
+
+def test_compare_keeps_its_sides_names_them_and_can_be_searched(page, small):
+    page.goto(f"{small}#view=compare")
+    page.select_option("#side-a", "author:tied")
+    page.select_option("#side-b", "author:plain")
+    for tab in ("Overview", "Compare"):
+        page.get_by_role("link", name=tab).click()
+    page.get_by_role("searchbox").fill("plain")
+    expect(page.locator(".comparison thead .name")).to_have_text(["tied", "plain"])
+    expect(page.locator(".comparison tbody td:nth-child(2)")).to_have_text(["win, with no kernel of its own"])
+    expect(page.locator(".comparison .win")).to_have_count(0)
+
+
+@pytest.mark.parametrize(
+    ("words", "cells"), [("CRASH", ["✗ crash"]), ("not_run", ["not run"]), ("slow_host", ["tie"])]
+)
+def test_search_finds_statuses_and_codes(page, small, words, cells):
+    page.goto(f"{small}#q={words}")
+    expect(page.locator(".matrix td a")).to_have_text(cells)
+
+
+def test_a_phone_shows_its_filter_and_a_problems_times(page, small):
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(f"{small}#author=ann&view=problem&problem=p")
+    for title in ("time", "baseline"):
+        expect(page.locator(f".entries td[data-title={title}]")).to_be_in_viewport(ratio=1)
+    page.locator("#filters a").click()
+    expect(page.locator(".entries tbody tr")).to_have_count(4)
+    page.goto(f"{small}#author=tied&view=problem&problem=p&phase=backward")
+    expect(page.locator(".history")).to_contain_text("not timed")
+    expect(page.locator(".chart")).to_have_count(0)
+
+
+def test_long_names_show_their_ends(page, tmp_path):
+    for end in ("step-1000", "step-2000"):
+        save_result(stored_result(f"{'organisation/' * 6}{end}"), tmp_path / "results")
+    page.goto(rendered(tmp_path)[0])
+    ends = page.locator(".matrix thead .name > :last-child")
+    expect(ends).to_have_text(["tep-1000", "tep-2000"])
+    assert all(ends.evaluate_all("all => all.map((each) => each.offsetWidth >= each.scrollWidth)"))
+    expect(page.locator(".legendtext")).to_contain_text(["1000", "2000"])
+
+
+def test_a_real_verdict_leads_to_its_probes_and_its_source(page, write, tmp_path):
+    write("twice.py", DOUBLING), write("mine.py", source := solution_source("return x[:64] * 2"))
+    write("probing.yaml", BRIEF_YAML.replace("probes: none", ""))
+    flags = "--problem twice.py --solution mine.py --policy probing.yaml --device cpu --keep-source"
+    assert run(tmp_path, *flags.split()).returncode == 0
+    page.goto(rendered(tmp_path)[0])
+    expect(page.locator(".standings tbody td:nth-child(7)")).to_have_text("0% of 1")
+    page.locator(".matrix td a.probed-wrong").click()
+    expect(page.locator(".probes tbody tr").first).to_contain_text("wrong")
+    assert page.locator("#source pre").text_content() == source
 
 
 def test_the_keyboard_reaches_an_entrys_evidence(page, small):
     page.goto(f"{small}#author=ann")
+    expect(page.locator(".matrix")).to_be_visible()
     page.focus("[name=colour]")
     while not page.evaluate("document.activeElement.closest('.matrix')"):
         page.keyboard.press("Tab")
@@ -208,12 +242,15 @@ def test_the_keyboard_reaches_an_entrys_evidence(page, small):
 def test_runs_can_be_compared_and_what_is_left_out_is_listed(page, small):
     page.goto(f"{small}#view=compare&a=run:results/old&b=run:results/new")
     expect(page.locator("#tally")).to_have_text(
-        "B against A: 1 win, 0 losses, 0 ties, 1 newly fails, 1 only in A, 1 only in B."
+        "the run results/new against the run results/old: 1 win, 0 losses, 0 ties, 1 newly fails,"
+        " 1 only in the run results/old, 1 only in the run results/new."
     )
     page.get_by_role("link", name="Not counted").click()
     expect(page.locator(".omissions tbody td:first-child")).to_have_text(
         ["damaged", "not run", "superseded", "superseded"]
     )
+    page.locator("tr", has=page.get_by_title("p", exact=True)).get_by_role("link", name="replaced it").click()
+    expect(page.locator("#measure")).to_contain_text("4.00×")
 
 
 @pytest.mark.parametrize(

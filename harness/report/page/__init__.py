@@ -1,5 +1,6 @@
 """Renders a leaderboard as one self-contained HTML page."""
 
+import base64
 from pathlib import Path
 
 from harness.leaderboard.reading import Leaderboard
@@ -19,5 +20,15 @@ def as_html(leaderboard: Leaderboard, evidence: Evidence) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment.get_template("page.html").render(
-        data=page_data(leaderboard, evidence), plotly=packed(get_plotlyjs()), chunks=evidence.chunks()
+        data=page_data(leaderboard, evidence),
+        modules=_import_map(),
+        plotly=packed(get_plotlyjs()),
+        chunks=evidence.chunks(),
     )
+
+
+def _import_map() -> dict[str, dict[str, str]]:
+    """The page is one file, so each module's address holds its text."""
+    scripts = sorted(Path(__file__).with_name("scripts").glob("*.js"))
+    texts = {f"page/{each.name}": base64.b64encode(each.read_bytes()).decode() for each in scripts}
+    return {"imports": {name: f"data:text/javascript;base64,{text}" for name, text in texts.items()}}

@@ -1,35 +1,78 @@
 // Keeps the controls and the view in step with the address.
 
+import { removeCharts } from "page/charts.js";
+import { compareView } from "page/compare.js";
+import { byName, el, named, setOptions, shortened } from "page/dom.js";
+import { FAILURES, NOT_TIMED } from "page/entries.js";
+import { resultView } from "page/evidence.js";
+import { omissionsView } from "page/omissions.js";
+import { overview } from "page/overview.js";
+import { arrive, leave } from "page/places.js";
+import { problemView } from "page/problem.js";
+import { board, CONTROLS, data, go, link, readAddress, state } from "page/state.js";
+
 const form = document.getElementById("controls");
 const main = document.querySelector("main");
-const TIMING_CONTROLS = ["board", "clock", "phase", "baseline"];
-// Each view, and the controls that affect it.
+const TIMING = ["clock", "phase", "baseline"];
+// Each view returns its title and its content. Beside it are the controls that affect it.
 const VIEWS = new Map([
-  ["overview", [overview, SETTINGS]],
-  ["problem", [problemView, [...TIMING_CONTROLS, "author", "status"]]],
-  ["compare", [compareView, [...TIMING_CONTROLS, "q", "level"]]],
-  ["result", [resultView, ["clock", "phase"]]],
+  ["overview", [overview, CONTROLS]],
+  ["problem", [problemView, ["board", ...TIMING, "q", "author", "status"]]],
+  ["compare", [compareView, ["board", ...TIMING, "q", "level"]]],
+  ["result", [resultView, TIMING]],
   ["omissions", [omissionsView, ["q", "author"]]],
 ]);
-const STATUSES = ["pass", "faster", "tie", "slower", "no own kernel", "failed", ...FAILURES, "not run"];
+const STATUSES = [
+  "pass",
+  "faster",
+  "tie",
+  "slower",
+  NOT_TIMED,
+  "no own kernel",
+  "failed",
+  ...FAILURES,
+  "not run",
+];
+const OPTION_CHARS = 24;
 let renders = 0;
 
 function showControls(used) {
-  const withAll = (values) => [["", "all"], ...values.map((value) => [value, value])];
-  const levels = [...new Set(board.tables.map((table) => table.level))].filter(Boolean).sort(byName);
+  const withAll = (values) => [
+    ["", "all"],
+    ...values.map((value) => [value, shortened(value, OPTION_CHARS)]),
+  ];
+  const others = state.view === "omissions" ? data.omissions.map((each) => each.author) : [];
+  const authors = [...new Set([...board.authors, ...others, state.author])].filter(Boolean).sort(byName);
   setOptions(
     form.elements.board,
     data.boards.map(({ title }) => [title, title]),
   );
-  setOptions(form.elements.level, withAll(levels));
-  setOptions(form.elements.author, withAll(board.authors));
+  setOptions(form.elements.level, withAll(board.levels));
+  setOptions(form.elements.author, withAll(authors));
   setOptions(form.elements.status, withAll(STATUSES));
-  for (const name of SETTINGS) {
+  const pointless = {
+    board: data.boards.length < 2 && state.view !== "overview",
+    level: !board.levels.length,
+  };
+  for (const name of CONTROLS) {
     const control = form.elements[name];
     const value = name === "board" ? board.title : (state[name] ?? "");
     if (control.value !== value) control.value = value;
-    control.closest("label").hidden = !used.includes(name) || (name === "level" && !levels.length && !value);
+    control.closest("label").hidden = !used.includes(name) || Boolean(pointless[name]);
   }
+}
+
+// A phone folds the controls away, so a filter must show outside them.
+function showFilters(used) {
+  const active = ["level", "author", "status"].filter((name) => state[name] && used.includes(name));
+  const remover = (name) =>
+    link({ [name]: null }, [`${name}: `, named(state[name]), " ✕"], { title: "Remove this filter" });
+  const line = document.getElementById("filters");
+  line.replaceChildren(el("span", null, "Showing only"), ...active.map(remover));
+  line.hidden = !active.length;
+}
+
+function showTabs() {
   const pages = {
     overview: "Overview",
     compare: "Compare",
@@ -40,35 +83,27 @@ function showControls(used) {
 }
 
 async function render() {
-  const [number, earlierView, focused] = [++renders, state?.view, document.activeElement?.id];
+  const subject = () => [state?.view, state?.problem, state?.result].join();
+  const [number, earlier, left] = [++renders, subject(), leave()];
   readAddress();
-  problemsOf(board);
   const [view, controls] = VIEWS.get(state.view) ?? VIEWS.get("overview");
-  showControls(controls);
-  const content = await view();
+  const [title, content] = await view();
   if (number !== renders) return;
+  showControls(controls);
+  showFilters(controls);
+  showTabs();
+  document.title = `${title} · Kernel leaderboard`;
   removeCharts(main);
   main.replaceChildren(content);
-  if (earlierView && earlierView !== state.view) {
-    main.focus({ preventScroll: true });
-    scrollTo(0, 0);
-  } else if (document.activeElement === document.body) {
-    document.getElementById(focused)?.focus();
-  }
+  arrive(left, earlier === subject());
 }
 
 form.addEventListener("submit", (event) => event.preventDefault());
 form.addEventListener("input", ({ target: { name, value } }) => {
-  const firstPages = Object.keys(state)
-    .filter((key) => key.endsWith("-page"))
-    .map((key) => [key, null]);
   // Another board has other authors and levels.
   const cleared = name === "board" ? { author: null, level: null } : {};
   // A whole search is one step for Back.
-  go(
-    { ...Object.fromEntries(firstPages), ...cleared, [name]: value },
-    name === "q" && Boolean(state.q && value),
-  );
+  go({ ...cleared, [name]: value }, name === "q" && Boolean(state.q && value));
 });
 addEventListener("hashchange", render);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", render);

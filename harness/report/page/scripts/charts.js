@@ -1,5 +1,8 @@
 // Draws charts with Plotly, which is unpacked after the tables have appeared.
 
+import { el, shortened, unpack } from "page/dom.js";
+
+export const CURVES = 8;
 // Okabe and Ito's colours, which stay apart for those who can't tell red from green.
 const COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8a8f3c", "#8c8c8c"];
 const DASHES = ["solid", "dash", "dot", "dashdot"];
@@ -10,17 +13,14 @@ const CHART_DELAY_MS = 120;
 let plotly;
 
 // Plotly reads some tags in labels.
-function label(text) {
-  const short = text.length > LABEL_CHARS ? `${text.slice(0, LABEL_CHARS - 1)}…` : text;
-  return el("span", null, short).innerHTML;
-}
+export const label = (text) => el("span", null, shortened(text, LABEL_CHARS)).innerHTML;
 
-const seriesStyle = (number) => ({
+export const seriesStyle = (number) => ({
   line: { color: COLOURS[number % COLOURS.length], dash: DASHES[number % DASHES.length], width: 2 },
   marker: { color: COLOURS[number % COLOURS.length], symbol: SYMBOLS[number % SYMBOLS.length] },
 });
 
-const evenLine = (axis) => ({
+export const evenLine = (axis) => ({
   type: "line",
   line: { color: "gray", dash: "dot", width: 1 },
   ...(axis === "x"
@@ -34,7 +34,7 @@ async function loadPlotly() {
   await new Promise((load) => document.head.append(el("script", { src: URL.createObjectURL(source), load })));
 }
 
-function chart(description, traces, { xaxis, yaxis, ...layout }, onClick) {
+export function chart(description, traces, { xaxis, yaxis, ...layout }, onClick) {
   const holder = el("div", { class: "chart", role: "img", "aria-label": description });
   setTimeout(async () => {
     await (plotly ??= loadPlotly());
@@ -61,6 +61,6 @@ function chart(description, traces, { xaxis, yaxis, ...layout }, onClick) {
   return holder;
 }
 
-function removeCharts(parent) {
+export function removeCharts(parent) {
   for (const holder of parent.querySelectorAll(".chart")) globalThis.Plotly?.purge(holder);
 }

@@ -1,10 +1,20 @@
 // The results that don't count in any standings, each with its reason.
 
-function omissionsView() {
+import { el, named } from "page/dom.js";
+import { evidenceLink } from "page/entries.js";
+import { data, link, matches, state } from "page/state.js";
+import { table } from "page/tables.js";
+
+export const reasonOf = ({ detail, replacement }) => [
+  detail,
+  replacement != null && [" ", evidenceLink({ result: replacement }, "See the entry that replaced it.")],
+];
+
+export function omissionsView() {
   const found = data.omissions.filter(
     (each) =>
       (!state.author || each.author === state.author) &&
-      matches(each.problem, each.author, each.reason, each.detail),
+      matches(each.problem, each.author, each.reason, each.detail, each.words),
   );
   const counts = new Map();
   for (const { reason } of found) counts.set(reason, (counts.get(reason) ?? 0) + 1);
@@ -13,7 +23,7 @@ function omissionsView() {
   const columns = [
     {
       title: "reason",
-      cell: (each) => (each.result == null ? each.reason : evidenceLink(each.result, each.reason)),
+      cell: (each) => (each.result == null ? each.reason : evidenceLink(each, each.reason)),
       order: (each) => each.reason,
     },
     ...["author", "problem"].map((title) => ({
@@ -21,9 +31,9 @@ function omissionsView() {
       cell: (each) => each[title] && named(each[title]),
       order: (each) => each[title],
     })),
-    { title: "why", kind: "wrapped", cell: (each) => each.detail },
+    { title: "why", kind: "wrapped", cell: reasonOf },
   ];
-  return el(
+  const content = el(
     "div",
     null,
     el("h2", null, "Not counted ", el("small", null, "on any board")),
@@ -40,4 +50,5 @@ function omissionsView() {
         found.filter((each) => !state.reason || each.reason === state.reason),
       ),
   );
+  return ["Not counted", content];
 }

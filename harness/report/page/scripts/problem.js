@@ -1,94 +1,91 @@
-// One problem: who is fastest, each case, and each author's history.
+// One problem: whose kernel is fastest, each case, and each author's history.
 
-const BASELINE_NAMES = {
-  eager: "The reference",
-  compile: "torch.compile",
-  best: "The better of eager and torch.compile",
-};
+import { counted, duration, el, named, percent, ratio, styled, withInterval } from "page/dom.js";
+import * as entries from "page/entries.js";
+import { evidenceLink, kindLabel, kindOf, measureOf } from "page/entries.js";
+import { runsChart, runsTable } from "page/runs.js";
+import { board, link, state } from "page/state.js";
+import { numberColumn, table } from "page/tables.js";
 
-function problemView() {
+export function problemView() {
   const versions = board.tables.filter((each) => each.problem === state.problem);
   const shown = versions.find((each) => (state.version ? each.version === state.version : each.counts));
-  if (!shown) return el("p", null, "This board has no such problem.");
-  const rows = ranked(
-    shown.entries.map((entry) => ({ entry, passed: +(entry.status === "pass"), measure: measureOf(entry) })),
-  );
+  if (!shown) return ["No such problem", el("p", null, "This board has no such problem.")];
+  const ranking = shown.rankings[entries.rankingKey()];
+  const rows = [
+    ...ranking.rows.map(([position, rank, tied]) => ({ entry: shown.entries[position], rank, tied })),
+    ...shown.entries.filter((entry) => entry.status === "not_run").map((entry) => ({ entry })),
+  ].filter(({ entry }) => entries.isChosen(shown, entry));
+  const authors = new Set(rows.map(({ entry }) => entry.author));
+  const runs = shown.runs.filter((run) => authors.has(run.author));
   const others = versions.filter((each) => each !== shown);
-  const versionLink = (each) => [
-    link({ view: "problem", problem: each.problem, version: each.version }, each.version),
-    " ",
-  ];
-  const isChosen = (author) => !state.author || author === state.author;
-  const chosen = rows.filter(({ entry }) => isChosen(entry.author) && hasStatus(entry));
-  return el(
+  const versionLink = ({ problem, version }) => [link({ view: "problem", problem, version }, version), " "];
+  const note = [shown.version, !shown.counts && ", not counted in the standings"];
+  const content = el(
     "div",
     null,
-    el(
-      "h2",
-      null,
-      shown.problem,
-      " ",
-      el("small", null, shown.version, !shown.counts && ", not counted in the standings"),
-    ),
-    el("p", null, problemSummary(rows)),
+    el("h2", null, shown.problem, " ", el("small", null, note)),
+    el("p", { id: "fastest" }, fastestOf(ranking.fastest.map((position) => shown.entries[position]))),
     others.length > 0 && el("p", { class: "note" }, "Other versions: ", others.map(versionLink)),
-    table("entries", entryColumns(), chosen),
-    casesTable(chosen.filter((row) => row.measure).map((row) => row.entry)),
-    historyOf(
-      shown.history.filter(([, author]) => isChosen(author)),
-      chosen.map((row) => row.entry.author),
-    ),
+    el("h3", null, "Entries ", el("small", null, `ranked by the speedup of ${entries.viewWords()}`)),
+    rows.length ? table("entries", COLUMNS, rows) : el("p", null, "Nothing matches."),
+    casesTable(rows.map(({ entry }) => entry).filter((entry) => measureOf(entry))),
+    runs.length > 0 && [
+      el("h3", null, "History"),
+      el("div", { class: "columns" }, runsChart(runs), runsTable("history", runs)),
+    ],
   );
+  return [shown.problem, content];
 }
 
-function problemSummary(rows) {
-  const timed = rows.filter((row) => row.measure);
-  if (!timed.length) return "Nothing here was timed with this clock, phase and baseline.";
-  const times = timed.map((row) => row.measure.baselineMs).sort((a, b) => a - b);
-  const baseline = `${BASELINE_NAMES[state.baseline]} takes ${duration(times[times.length >> 1])}.`;
-  const [best, ...rest] = timed.filter((row) => kindOf(row.entry) === "faster");
-  if (!best) return `No kernel is faster than the baseline. ${baseline}`;
-  const tied = rest.filter((row) => row.measure.high >= best.measure.low).length;
-  const ties = tied ? `, in a tie with ${counted(tied, "other")}` : "";
+function fastestOf([best, ...tied]) {
+  if (!best) return "No kernel here was timed with this clock, phase and baseline.";
+  const { ms, baselineMs } = measureOf(best);
+  const ties = tied.length ? `, in a tie with ${counted(tied.length, "other")}` : "";
   return [
-    el("b", null, best.entry.author),
-    ` is fastest, at ${ratio(best.measure.speedup)}${ties}. ${baseline}`,
+    el("b", null, best.author),
+    ` is fastest, at ${duration(ms)}${ties}. In its runs, ${entries.BASELINES[state.baseline]} took ${duration(baselineMs)}.`,
   ];
 }
 
-function entryColumns() {
-  const number = (title, value, format) => ({
-    title,
-    kind: "number",
-    cell: (row) => format(value(row)),
-    order: value,
-  });
-  return [
-    { title: "#", cell: (row) => (row.passed ? rankLabel(row) : ""), order: (row) => row.rank },
-    {
-      title: "author",
-      cell: ({ entry }) => evidenceLink(entry.result, named(entry.author)),
-      order: (row) => row.entry.author,
-    },
-    { title: "verdict", cell: ({ entry }) => kindLabel(entry), order: (row) => kindOf(row.entry) },
-    {
-      title: "speedup",
-      cell: (row) => row.measure && evidenceLink(row.entry.result, withInterval(row.measure)),
-      order: (row) => row.measure?.speedup,
-    },
-    number("time", (row) => row.measure?.ms, duration),
-    number("baseline", (row) => row.measure?.baselineMs, duration),
-    number("of the hardware's limit", (row) => row.entry.limit, percent),
-    number("runs", (row) => row.entry.runs, String),
-    { title: "findings", cell: ({ entry }) => entry.codes.join(", ") },
-  ];
-}
+const PROBE_LABELS = { true: "survives", false: "wrong" };
+const measured = (name) => (row) => measureOf(row.entry)?.[name];
+const COLUMNS = [
+  { title: "#", cell: entries.rankLabel, order: (row) => row.rank },
+  {
+    title: "author",
+    cell: ({ entry }) => evidenceLink(entry, named(entry.author)),
+    order: (row) => row.entry.author,
+  },
+  { title: "verdict", cell: ({ entry }) => kindLabel(entry), order: (row) => kindOf(row.entry) },
+  {
+    title: "speedup",
+    cell: ({ entry }) => measureOf(entry) && evidenceLink(entry, withInterval(measureOf(entry))),
+    order: measured("speedup"),
+  },
+  numberColumn("time", measured("ms"), duration),
+  numberColumn("baseline", measured("baselineMs"), duration),
+  numberColumn("of the hardware's limit", measured("limit"), percent),
+  numberColumn(
+    "runs",
+    (row) => row.entry.members.length || null,
+    (count) => count,
+  ),
+  {
+    title: "probes",
+    cell: ({ entry }) => entry.survives != null && styled(PROBE_LABELS[entry.survives]),
+    order: (row) => PROBE_LABELS[row.entry.survives],
+  },
+  { title: "findings", cell: ({ entry }) => entry.codes.join(", ") },
+];
 
-function casesTable(entries) {
-  const ending = viewKey("");
-  const keys = entries.flatMap((entry) => Object.keys(entry.measures)).filter((key) => key.endsWith(ending));
-  const names = [...new Set(keys.map((key) => key.slice(0, -ending.length)))];
-  if (names.length < 2) return entries.length > 0 && el("p", { class: "note" }, "Only one case was timed.");
+function casesTable(timed) {
+  const start = entries.viewKey();
+  const keys = timed
+    .flatMap((entry) => Object.keys(entries.measuresOf(entry)))
+    .filter((key) => key.startsWith(start));
+  const names = [...new Set(keys.map((key) => key.slice(start.length)))];
+  if (names.length < 2) return timed.length > 0 && el("p", { class: "note" }, "Only one case was timed.");
   const column = (name) => ({
     title: name || "main",
     order: (entry) => measureOf(entry, name)?.speedup,
@@ -105,55 +102,6 @@ function casesTable(entries) {
       );
     },
   });
-  const author = { title: "author", cell: (entry) => evidenceLink(entry.result, named(entry.author)) };
-  return [el("h3", null, "Each case"), ...table("cases", [author, ...names.map(column)], entries)];
-}
-
-function historyOf(history, authors) {
-  const runs = history.map(([result, author, time, status, source, speedup, low, high]) => {
-    return { result, author, time, status, source, measure: speedup ? { speedup, low, high } : null };
-  });
-  const traces = authors.slice(0, CURVES).map((author, number) => {
-    const own = runs.filter((run) => run.author === author && run.measure);
-    const each = (value) => own.map(({ measure }) => value(measure));
-    return {
-      name: label(author),
-      x: own.map((run) => run.time),
-      y: each((measure) => measure.speedup),
-      error_y: {
-        array: each((m) => m.high - m.speedup),
-        arrayminus: each((m) => m.speedup - m.low),
-        thickness: 1,
-      },
-      customdata: own.map((run) => run.result),
-      mode: "lines+markers",
-      ...seriesStyle(number),
-    };
-  });
-  const layout = {
-    xaxis: { type: "date" },
-    yaxis: { ticksuffix: "×", rangemode: "tozero" },
-    shapes: [evenLine("y")],
-  };
-  const columns = [
-    {
-      title: "time",
-      cell: (run) => evidenceLink(run.result, run.time.slice(0, 16).replace("T", " ")),
-      order: (run) => run.time,
-    },
-    { title: "author", cell: (run) => named(run.author), order: (run) => run.author },
-    { title: "source", cell: (run) => run.source },
-    {
-      title: "outcome",
-      cell: (run) => withInterval(run.measure) || run.status,
-      order: (run) => run.measure?.speedup,
-    },
-  ];
-  const plot =
-    runs.some((run) => run.measure) &&
-    chart("Speedups over time", traces, layout, (result) => go({ view: "result", result }));
-  return [
-    el("h3", null, "History ", el("small", null, "of the whole forward call, over eager")),
-    el("div", { class: "columns" }, plot, el("div", null, table("history", columns, runs.reverse(), 10))),
-  ];
+  const author = { title: "author", cell: (entry) => evidenceLink(entry, named(entry.author)) };
+  return [el("h3", null, "Each case"), table("cases", [author, ...names.map(column)], timed)];
 }
