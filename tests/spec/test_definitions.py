@@ -121,7 +121,7 @@ def test_the_usual_check_and_its_errors_are_flashinfers(seed, noise, share):
 def test_a_mixture_of_experts_may_miss_one_element_in_twenty(
     runtime, dataset, op_type, wrong, policy, status
 ):
-    code = f"def run(x):\n    y = x * 3\n    y[:{wrong}] += 1\n    return y"
+    code = f"def run(x):\n    y = x * 3 + x.std() * 0.007\n    y[:{wrong}] += 1\n    return y"
     assert judge(runtime, dataset(code, policy, op_type=op_type)).status == status
 
 

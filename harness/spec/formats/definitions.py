@@ -213,10 +213,12 @@ def load(path: Path) -> Problem:
         obstacle = "It is judged by the distribution of thousands of samples, which the harness doesn't draw."
     candidates = sorted(dataset.glob("solutions/**/*.json") if dataset else file.parent.glob("*.json"))
     solved = {each: name for each in candidates if (name := definition_of(each))}
+    # Right answers to these differ by more than the harness's own rules allow.
+    is_loose = bool(dataset) and (_is_moe(definition) or _check_of(definition) == "TopKIndexer")
     rules = SetRules(
         "Write run, which takes the inputs and returns the outputs as the reference's run does.",
         tolerance=None
-        if dataset and (_is_moe(definition) or _check_of(definition) == "TopKIndexer")
+        if is_loose
         else floor_for(*(each["tolerance"]["rtol"] for each in described.values())),
         solutions=tuple(each for each, name in solved.items() if name == definition.name or not dataset),
         obstacle=obstacle if workloads else "It has no workloads.",
@@ -239,6 +241,8 @@ def load(path: Path) -> Problem:
         {file / "reference": definition.reference, listing: repr(records)},
         rules,
         description=(definition.description or "").partition("\n")[0],
+        # The set's absolute tolerance is meant for inputs of the usual size.
+        skipped_variations=("large", "tail", "offset", "extreme") if is_loose else (),
         cases={MAIN_CASE: {}, **cases} | {MAIN_CASE: {}},
     )
     # The source has this machine's paths in it, which mustn't make it another problem.
