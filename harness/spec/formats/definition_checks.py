@@ -71,7 +71,8 @@ class TopKIndexer(Elementwise):
     def compared(self, inputs: Named, expected: Any, actual: Any) -> Pairs:
         if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
             raise AssertionError(f"the indices must be {expected.dtype}, of shape {list(expected.shape)}")
-        _require_own_tokens(inputs, actual := actual.to(expected.device))
+        expected, actual = (each.to(inputs[_KEYS].device) for each in (expected, actual))
+        _require_own_tokens(inputs, actual)
         return [(_sorted_scores(inputs, expected), _sorted_scores(inputs, actual))]
 
 
