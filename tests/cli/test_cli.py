@@ -110,7 +110,11 @@ def test_ending_the_harness_leaves_nothing(write, tmp_path, number):
     ]
     (scratch := tmp_path / "scratch").mkdir()
     harness = psutil.Popen(
-        [*RUN, *arguments], cwd=tmp_path, env={**os.environ, "TMPDIR": str(scratch)}, stderr=subprocess.PIPE
+        # A shell's background job, which this test may be, passes on an ignored SIGINT.
+        ["env", "--default-signal=INT", *RUN, *arguments],
+        cwd=tmp_path,
+        env={**os.environ, "TMPDIR": str(scratch)},
+        stderr=subprocess.PIPE,
     )
     while "sleep" not in running_names(descendants := harness.children(recursive=True)):
         assert harness.poll() is None

@@ -245,7 +245,7 @@ def test_an_unknown_instruction_is_named_only_where_it_stands():
     .loc 1 7 3
     mov.u32 %r1, 1; { .reg .b32 t; wgmma.fence.sync.aligned; } ret; }"""
     module = Module(text, str)
-    translation = translate(module, module.functions["k"], id)
+    translation = translate(module, module.functions["k"])
     assert (translation.parameters, translation.lacks) == (
         [(0, 4), (8, 8)],
         {2: "the instruction wgmma.fence.sync.aligned"},

@@ -177,6 +177,10 @@ def test_jobs_that_hold_up_timings_are_judged_again_together_after_the_rest():
     def on_judge(number, job, isolation):
         if job.solution.name == "hang":
             if job.patience < math.inf:
+                # A real call takes seconds to be set aside, by when the other jobs are under way.
+                together.wait()
+                while len(finished) < 3:
+                    time.sleep(0.01)
                 return Result(status="not_run", findings=[Finding("set_aside", "error", "")])
             together.wait()
         time.sleep(0.01)

@@ -83,7 +83,7 @@ def dataset(write, tmp_path):
 @pytest.mark.slow
 def test_flashinfer_loads_the_traces_and_chooses_the_pass(runtime, dataset, write, tmp_path):
     flashinfer = pytest.importorskip("flashinfer_bench")
-    bodies = "x * 3.0003 if len(x) == 9 else x * 3", "x * 4", "x / 0", "x[1:]", "1 / 0"
+    bodies = "x * 3.0003 if len(x) == 9 else x * 3", "x * 4", "x / 0", "x[1:]", "x.double() * 3", "1 / 0"
     jobs = [dataset(f"def run(x):\n    return {each}", rows=(200, 9)) for each in bodies]
     write("traces/scale.jsonl", "".join(as_traces(judge(runtime, job), job.problem) for job in jobs))
     loaded = flashinfer.TraceSet.from_path(str(tmp_path))
@@ -92,7 +92,7 @@ def test_flashinfer_loads_the_traces_and_chooses_the_pass(runtime, dataset, writ
     assert (exact.correctness.max_absolute_error, infinite.correctness.max_absolute_error) == (0, math.inf)
     relative = near.correctness.max_relative_error, wrong.correctness.max_relative_error
     assert relative == pytest.approx((0.0001, 1 / 3), rel=0.01)
-    assert [each.status.value for each in others] == ["INCORRECT_SHAPE", "RUNTIME_ERROR"]
+    assert [each.status.value for each in others] == ["INCORRECT_SHAPE", "INCORRECT_DTYPE", "RUNTIME_ERROR"]
 
 
 @given(st.integers(0, 999), st.sampled_from([1e-3, 1e-2, 3e-2]), st.sampled_from([0.95, 1]))

@@ -20,6 +20,14 @@ class MissingToolError(HarnessError):
     """Such a build needs something that this machine lacks."""
 
 
+class ShapeError(AssertionError):
+    """A set's check found an output of the wrong shape."""
+
+
+class DtypeError(AssertionError):
+    """A set's check found an output of the wrong type."""
+
+
 def defined(names: Mapping[str, Any], name: str) -> Any:
     if not callable(names.get(name)):
         raise MissingNameError(name)
@@ -111,7 +119,7 @@ def require_close(
 ) -> None:
     """`share` of the elements must be close, and all within `cap`. Without `adds`, either bound will do."""
     if expected.shape != actual.shape:
-        raise AssertionError(f"the shape is {list(actual.shape)}, not {list(expected.shape)}")
+        raise ShapeError(f"the shape is {list(actual.shape)}, not {list(expected.shape)}")
     wide = torch.float32 if expected.is_floating_point() and expected.itemsize < 8 else torch.float64
     wanted, given = expected.to(wide), actual.to(expected.device, wide)
     error = differences(wanted, given)

@@ -69,8 +69,10 @@ class TopKIndexer(Elementwise):
         return torch.cat([each.flatten(1).view(torch.int8) for each in parts], 1).view(*shape)
 
     def compared(self, inputs: Named, expected: Any, actual: Any) -> Pairs:
-        if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-            raise AssertionError(f"the indices must be {expected.dtype}, of shape {list(expected.shape)}")
+        if actual.shape != expected.shape:
+            raise adapters.ShapeError(f"the shape is {list(actual.shape)}, not {list(expected.shape)}")
+        if actual.dtype != expected.dtype:
+            raise adapters.DtypeError(f"the dtype is {actual.dtype}, not {expected.dtype}")
         expected, actual = (each.to(inputs[_KEYS].device) for each in (expected, actual))
         _require_own_tokens(inputs, actual)
         return [(_sorted_scores(inputs, expected), _sorted_scores(inputs, actual))]

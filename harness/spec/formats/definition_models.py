@@ -180,7 +180,7 @@ class Workload:
         pairs = self._compared(inputs, expected, actual)
         for (wanted, given), (_, dtype) in zip(pairs, self._outputs, strict=False):
             if given.dtype not in (dtype, wanted.dtype):
-                raise AssertionError(f"the dtype is {given.dtype}, not {dtype}")
+                raise adapters.DtypeError(f"the dtype is {given.dtype}, not {dtype}")
             self._check.require_close(wanted, given)
         return True
 
