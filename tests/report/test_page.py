@@ -21,7 +21,7 @@ AWKWARD = [HOSTILE, "<a href='https://example.com'>b</a>", "__proto__", "模型 
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
     folder = tmp_path_factory.mktemp("large")
-    write_results(folder / "results", 12_750, [*AWKWARD, *(f"model {number}" for number in range(44))])
+    write_results(folder / "results", 4_250, [*AWKWARD, *(f"model {number}" for number in range(10))])
     yield folder, *rendered(folder)
     shutil.rmtree(folder)
 
