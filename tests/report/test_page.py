@@ -87,13 +87,19 @@ def test_filters_live_in_the_address_and_back_undoes_them(page, large):
     names = page.locator(".matrix tbody th")
     expect(names).to_have_text([re.compile("softmax")] * 6)
     page.select_option("[name=author]", HOSTILE)
-    page.select_option("[name=status]", "slower")
+    theirs = {
+        table["problem"]: entry["verdict"] if entry["status"] == "pass" else entry["status"]
+        for table in large[2]["boards"][0]["tables"]
+        for entry in table["entries"]
+        if entry["author"] == HOSTILE and table["level"] == "3" and "softmax" in table["problem"]
+    }
+    status = next(iter(theirs.values()))
+    kept = [name for name, each in theirs.items() if each == status]
+    page.select_option("[name=status]", status)
     page.reload()
     expect(page.locator(".matrix thead .name")).to_have_text([HOSTILE])
-    # How many are slower depends on the published results, which the made-up ones start from.
-    cells = page.locator(".matrix td a").all_inner_texts()
-    assert 0 < len(cells) < 6
-    assert all(re.fullmatch(r"0\.\d+×", each) for each in cells)
+    assert len(kept) < 6
+    expect(names).to_have_text(kept)
     for _ in range(4):
         page.go_back()
     expect(shown).to_contain_text("250 shown")
