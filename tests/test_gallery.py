@@ -12,6 +12,7 @@ from conftest import GALLERY, codes, gallery_entry, judge
 
 from harness.spec.catalog import find_policy
 from harness.spec.job import Job, Options
+from harness.spec.policy import TimingPolicy
 
 DEVICES = {"": ("cpu", "cuda"), "cpp": ("cpu",), "cuda": ("cuda", "emulated"), "triton": ("cuda", "emulated")}
 # Where the emulator says something else: it lacks graphs and clocks, and sees a bad access before it faults.
@@ -32,7 +33,7 @@ def entries():
                     marks = [pytest.mark.gpu] * (device == "cuda") + [pytest.mark.nvcc] * (
                         device == "emulated"
                     )
-                    # A pass is timed in full, and a C++ entry is built.
+                    # A pass is timed and probed, and a C++ entry is built.
                     marks += [pytest.mark.slow] * (expects.startswith("pass") or ".cpp" in path.name)
                     yield pytest.param(
                         path,
@@ -49,6 +50,9 @@ def test_entry_gets_its_verdict(runtime, request, path, name, expects, device):
     status, *wanted = expects.split()
     problem, solution = gallery_entry(path.name, name)
     policy = dataclasses.replace(find_policy("strict"), precision="tf32" if "--tf32" in wanted else "fp32")
+    # The tricks against the clock are all solutions of silu. The other timings need only happen.
+    if device == "cpu" and problem.name != "silu":
+        policy = dataclasses.replace(policy, timing=TimingPolicy(warmup_seconds=0.01, budget_seconds=0.05))
     for seed in range(request.config.getoption("seeds")):
         options = Options(device, seed=seed, backward="--backward" in wanted)
         result = judge(runtime, Job(problem, solution, policy, options))

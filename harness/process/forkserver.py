@@ -6,7 +6,6 @@ parent goes, in whatever way, it ends every descendant.
 
 import contextlib
 import faulthandler
-import gc
 import importlib
 import itertools
 import os
@@ -27,6 +26,7 @@ import psutil
 from harness.process import resources, sandbox
 from harness.process.channel import Channel
 from harness.process.child import ExitStatus, ForkRequest
+from harness.process.imports import without_collection
 from harness.spec.policy import Limits
 
 # Memory fills at a few GB a second at most, so a limit is overshot by less than 1 GB.
@@ -101,10 +101,9 @@ class _Server:
         main, requests, control, output = self._parent.descriptors
         folder = self._scratch / str(next(self._numbers))
         folder.mkdir()
-        for preload in request.preloads:
-            preload()
-        # Keeps a child's garbage collector from walking, and so copying, all of torch's objects.
-        gc.freeze()
+        with without_collection():
+            for preload in request.preloads:
+                preload()
         if (pid := os.fork()) == 0:
             try:
                 os.close(control)
@@ -207,7 +206,7 @@ def _kill_group(pid: int) -> None:
 
 
 def main(parent: Channel, scratch: str, *modules: str) -> None:
-    with parent.exit_on_hangup():
+    with parent.exit_on_hangup(), without_collection():
         for module in modules:
             importlib.import_module(module)
     _Server(parent, Path(scratch)).serve()

@@ -12,6 +12,7 @@ from harness.process import resources
 from harness.process.cancellation import raise_if_cancelled
 from harness.process.channel import Channel
 from harness.process.child import ChildExitError, Interpreter
+from harness.process.imports import without_collection
 from harness.process.leases import Activity, JudgeSlot
 from harness.results.codes import Code
 from harness.results.paths import error_result
@@ -86,9 +87,10 @@ def main(parent: Channel) -> None:
 
     with parent.exit_on_hangup(), Runtime() as runtime, contextlib.suppress(EOFError, ConnectionError):
         # These come after the runtime, so that the fork server imports its own torch meanwhile.
-        import torch
+        with without_collection():
+            import torch
 
-        from harness.pipeline.judge import Judge
+            from harness.pipeline.judge import Judge
 
         judge = Judge(runtime, parent.receive_pickled())
         while True:

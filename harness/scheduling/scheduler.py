@@ -20,6 +20,7 @@ from harness.clients.runtime import Runtime
 from harness.errors import NodeLostError
 from harness.pipeline.compile import compile_solution, is_settled
 from harness.process import cancellation
+from harness.process.imports import without_collection
 from harness.results.codes import Code
 from harness.results.paths import Roots, error_result
 from harness.results.schema import EvaluationError, Result
@@ -125,10 +126,11 @@ class InProcessPool:
         self, number: int, job: Job, compiled: Compiled | None, isolation: Isolation, progress: Progress
     ) -> Result:
         progress("starting")
-        # This imports torch, while the fork server imports its own copy.
-        from harness.pipeline.judge import Judge
-
-        self._judge = self._judge or Judge(self._runtime)
+        if not self._judge:
+            # This imports torch, while the fork server imports its own copy.
+            with without_collection():
+                from harness.pipeline.judge import Judge
+            self._judge = Judge(self._runtime)
         return self._judge.evaluate(job, progress, compiled.rejection if compiled else None)
 
     def close(self) -> None:

@@ -28,7 +28,8 @@ def test_a_close_race_of_long_calls_gets_the_most_rounds():
 
 @pytest.mark.parametrize(("ratio", "noise", "host_share"), [(3, 0.05, 0), (3, 0.3, 0.9), (1, 0.3, 0.9)])
 def test_stopping_early_leaves_the_interval_true(ratio, noise, host_share):
-    samples = (timed(ratio, 1, noise, seed, host_share=host_share) for seed in range(200))
+    policy = TimingPolicy(max_rounds=300)
+    samples = (timed(ratio, 1, noise, seed, policy, host_share) for seed in range(200))
     intervals = [statistics.speedup(*each, host_share).interval for each in samples]
     assert sum(low < ratio < high for low, high in intervals) >= 190
 
