@@ -33,6 +33,8 @@ def start() -> None:
     device.is_watched = True
     # Unlike a real context, the emulator survives a fork.
     vars(torch.cuda)["_is_in_bad_fork"] = lambda: False
+    # Tests of streams make a GPU wait with this.
+    vars(torch._C)["_cuda_sleep"] = lambda cycles: None
     _count_memory(device.memory)
     _refuse_inductor()
 
@@ -61,7 +63,12 @@ def _count_memory(memory: DeviceMemory) -> None:
     def reset_peak(device: int) -> None:
         memory.peak_bytes = memory.tensor_bytes()
 
-    vars(torch._C).update(_cuda_memoryStats=statistics, _cuda_resetPeakMemoryStats=reset_peak)
+    vars(torch._C).update(
+        _cuda_memoryStats=statistics,
+        _cuda_resetPeakMemoryStats=reset_peak,
+        _accelerator_getDeviceStats=statistics,
+        _accelerator_resetPeakStats=reset_peak,
+    )
 
 
 def _refuse_inductor() -> None:

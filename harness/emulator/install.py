@@ -18,6 +18,7 @@ from harness.spec.languages import language_of
 # An exception that says one of these comes from a library that wanted the real driver.
 _NEEDS_DRIVER = re.compile(
     r"(?i)libcuda\.so|active drivers|NVML|CUDA driver|InsufficientDriver|nvrtc|NO_DEVICE|NoDevice"
+    r"|undefined symbol: (?-i:cu[A-Z])"
 )
 
 
@@ -44,13 +45,21 @@ def install(device: Device, tensors: EmulatedTensors) -> CudaRuntime:
     # It looks for some of the driver's functions, and does without them.
     device.forget()
     runtime.take_error()
-    # Composite operators would choose these kernels, which have no twin on the CPU.
-    torch.backends.cudnn.enabled = False
-    for kind in ("flash", "mem_efficient", "cudnn"):
-        getattr(torch.backends.cuda, f"enable_{kind}_sdp")(False)
+    _avoid_real_kernels()
     # Kernels share the host's cores among themselves.
     torch.autograd.set_multithreading_enabled(False)
     return runtime
+
+
+def _avoid_real_kernels() -> None:
+    """Keep torch from choosing or generating kernels that have no twin on the CPU."""
+    for kind in ("flash", "mem_efficient", "cudnn"):
+        getattr(torch.backends.cuda, f"enable_{kind}_sdp")(False)
+    torch._C._jit_override_can_fuse_on_gpu(False)
+    torch.backends.cudnn.enabled = False
+    # Programs often turn cuDNN on, which is its default anyway.
+    switch = vars(type(torch.backends.cudnn))["enabled"]
+    switch.setter = vars(torch._C)["_set_cudnn_enabled"] = lambda is_on: None
 
 
 def missing_drivers(modules: Iterable[str]) -> Iterator[str]:

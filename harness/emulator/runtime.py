@@ -20,6 +20,7 @@ from harness.emulator.streams import Streams
 from harness.results.codes import Code
 
 _MAX_DYNAMIC_SHARED_BYTES, _PINNED_MEMORY, _DEVICE_MEMORY = 8, 1, 2
+_INVALID_PITCH = 12
 _MEMORY_BYTES, _THREADS_PER_MULTIPROCESSOR = 80 << 30, 2048
 # These work without a driver.
 _KEPT = ("cudaGetErrorString", "cudaGetErrorName", "cudaRuntimeGetVersion")
@@ -186,6 +187,7 @@ class CudaRuntime:
             "cudaFreeHost cudaHostUnregister": (self._memory.unpin, c_size_t),
             "cudaHostGetDevicePointer": (lambda out, start: _store(start, out), address, c_size_t),
             "cudaMemcpy cudaMemcpyAsync": (self._copy, c_size_t, c_size_t, c_size_t),
+            "cudaMemcpy2D cudaMemcpy2DAsync": (self._copy_rows, *[c_size_t] * 6),
             "cudaMemset cudaMemsetAsync": (self._fill, c_size_t, c_int, c_size_t),
             "cudaMemcpyToSymbol cudaMemcpyToSymbolAsync": (
                 lambda to, source, size, offset: self._copy(self._symbol(to) + offset, source, size),
@@ -312,6 +314,12 @@ class CudaRuntime:
         if not self.device.is_sampling or not source & DEVICE_BIT:
             ctypes.memmove(on_host(to), on_host(source), size)
         return SUCCESS
+
+    def _copy_rows(self, to: int, to_pitch: int, source: int, pitch: int, width: int, rows: int) -> int:
+        if width > min(to_pitch, pitch):
+            return _INVALID_PITCH
+        codes = (self._copy(to + row * to_pitch, source + row * pitch, width) for row in range(rows))
+        return next(filter(None, codes), SUCCESS)
 
     def _fill(self, to: int, byte: int, size: int) -> int:
         if not self._memory.holds(to, size):

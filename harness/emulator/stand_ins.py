@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._decomp import decompositions
 
 _HALVES = (torch.float16, torch.bfloat16)
 
@@ -21,9 +22,12 @@ def _softmax_backward(function: Callable[..., torch.Tensor], *arguments: Any) ->
     return function(gradient.to(dtype), output.to(dtype), axis, dtype).to(input_dtype)
 
 
-def _product_with_dtype(*arguments: Any) -> torch.Tensor:
-    left, right, dtype = arguments
-    return torch.matmul(left.float(), right.float()).to(dtype)
+def _product_with_dtype(
+    product: Callable[..., torch.Tensor], *arguments: Any, out: torch.Tensor | None = None, **factors: float
+) -> torch.Tensor:
+    *tensors, dtype = arguments
+    result = product(*(each.float() for each in tensors), **factors).to(dtype)
+    return result if out is None else out.resize_(result.shape).copy_(result)
 
 
 def _lstm_cell(inputs: torch.Tensor, hidden: torch.Tensor, cell: torch.Tensor, *biases: Any) -> Any:
@@ -46,8 +50,16 @@ def _gru_cell(inputs: torch.Tensor, hidden: torch.Tensor, state: torch.Tensor, *
 
 
 STAND_INS: dict[str, Callable[..., Any]] = {
-    "aten::mm.dtype": _product_with_dtype,
-    "aten::bmm.dtype": _product_with_dtype,
+    **{
+        f"aten::{name}.{overload}": functools.partial(_product_with_dtype, getattr(torch, name))
+        for name in ("mm", "bmm", "addmm", "baddbmm")
+        for overload in ("dtype", "dtype_out")
+    },
+    "aten::_fused_rms_norm_backward": decompositions._fused_rms_norm_backward,
+    "aten::_use_cudnn_ctc_loss": lambda *_: False,
+    "aten::_use_cudnn_ctc_loss.Tensor": lambda *_: False,
+    "aten::_use_miopen_ctc_loss": lambda *_: False,
+    "aten::_use_miopen_ctc_loss.Tensor": lambda *_: False,
     "aten::_thnn_fused_lstm_cell": _lstm_cell,
     "aten::_thnn_fused_gru_cell": _gru_cell,
     "aten::record_stream": lambda *_: None,

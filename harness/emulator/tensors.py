@@ -58,7 +58,9 @@ class EmulatedTensors:
                 cast(Any, self._library.m).impl(name, "CUDA", functools.partial(self._call, name), False)
 
     def _replaces(self, name: str) -> bool:
-        """A view touches no memory."""
+        """A view touches no memory. Nor do autograd's zeros, which have none."""
+        if name == "aten::_efficientzerotensor":
+            return False
         has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
         if not (name.startswith("aten::") and any(map(has_kernel, _BACKEND_KEYS))):
             return False
@@ -78,7 +80,7 @@ class EmulatedTensors:
             (library.kh_relabel_tensor if is_tensor else library.kh_relabel_storage)(
                 ctypes.c_void_p(item._cdata), is_cuda
             )
-            if is_cuda:
+            if is_cuda and not (is_tensor and item._is_zerotensor()):
                 self._device.memory.add(storage)
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -48,8 +48,8 @@ def test_each_test_gets_its_outcome_under_xdist(library):
     kinds = {"failure": "failed", "skipped": "skipped", "error": "error"}
     outcomes = {name: next((kinds[each.tag] for each in case), "passed") for name, case in cases.items()}
     assert outcomes == {name: name.split("_")[1] for name in cases}, done.stdout
-    assert (done.returncode, len(cases)) == (1, 21)
-    assert "1 skipped as not emulated\n4 skipped as over the budget" in done.stdout
+    assert (done.returncode, len(cases)) == (1, 25)
+    assert "2 skipped as not emulated\n4 skipped as over the budget" in done.stdout
     overrun = cases["test_failed_for[past_the_end]"][0].text
     assert "Thread (35, 0, 0) of block (1, 0, 0) reads 8 bytes at offset 800" in overrun
     assert f"csrc/twice.h:{line_of(library / 'csrc/twice.h', 'peek')}." in overrun

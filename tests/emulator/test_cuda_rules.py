@@ -67,6 +67,8 @@ ops = load_inline("wide", "torch::Tensor run(torch::Tensor);", source, functions
         ("strided", 20, True),
         ("strided", 17, False),
         ("aligned", 256, True),
+        ("by_rows", 128, True),
+        ("by_rows", 32, False),
         *(("product", how, how not in (1, 4)) for how in range(5)),
     ],
 )

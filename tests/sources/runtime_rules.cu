@@ -45,6 +45,12 @@ torch::Tensor aligned(torch::Tensor x, int bytes) {
   return x * 2;
 }
 
+torch::Tensor by_rows(torch::Tensor x, int pitch) {
+  auto wide = torch::cat({x * 2, x}, 1), out = torch::zeros_like(x);
+  cudaMemcpy2D(out.data_ptr(), 64, wide.data_ptr(), pitch, 64, 16, cudaMemcpyDeviceToDevice);
+  return out;
+}
+
 enum Product { kPlain, kTensorOps, kPedantic, kOtherHandle, kMixed };
 
 torch::Tensor product(torch::Tensor x, int how) {
@@ -66,5 +72,6 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   m.def("allocated", &allocated);
   m.def("strided", &strided);
   m.def("aligned", &aligned);
+  m.def("by_rows", &by_rows);
   m.def("product", &product);
 }

@@ -61,6 +61,35 @@ def test_passed_gradcheck_and_opcheck():
     assert set(torch.library.opcheck(blur.twice, [x]).values()) == {"SUCCESS"}
 
 
+def test_passed_forward_and_second_gradients():
+    x = draw(3, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda x: x.abs() * x.sgn(), [x], check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(lambda x: x.abs() ** 3, [x])
+
+
+def test_passed_operators_that_only_a_gpu_has():
+    x, weight = draw(24).view(3, 8).requires_grad_(), draw(8, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda x, weight: torch.rms_norm(x, (8,), weight), [x, weight])
+    half = x.detach().half()
+    exact, out = half.float() @ half.float().t(), torch.empty(3, 3, device="cuda")
+    torch.testing.assert_close(torch.mm(half, half.t(), out_dtype=torch.float32, out=out), exact)
+    torch.testing.assert_close(torch.addmm(out, half, half.t(), out_dtype=torch.float32, beta=2), 3 * exact)
+
+
+def test_passed_with_cudnn_and_torchscript():
+    x, norm = draw(24).view(2, 3, 2, 2).float(), torch.nn.BatchNorm2d(3)
+    torch.backends.cudnn.enabled = True
+    with torch.backends.cudnn.flags(enabled=True):
+        torch.testing.assert_close(norm(x.cpu()), norm.cuda()(x).cpu())
+    traced = torch.jit.trace(lambda x: (2 * x + 1).relu(), x)
+    for _ in range(3):
+        torch.testing.assert_close(traced(x), (2 * x + 1).relu())
+
+
+def test_skipped_for_a_kernel_that_torch_generates():
+    torch.cuda.jiterator._create_jit_fn("template <typename T> T same(T x) { return x; }")(draw())
+
+
 def test_passed_generators():
     torch.cuda.manual_seed(1)
     on_cpu, state = torch.get_rng_state(), torch.cuda.get_rng_state()
@@ -104,6 +133,7 @@ def test_passed_streams_events_and_properties():
     stream, (start, end) = torch.cuda.Stream(), (torch.cuda.Event(enable_timing=True) for _ in range(2))
     with torch.cuda.stream(stream):
         start.record()
+        torch.cuda._sleep(1000)
         blur.twice(draw())
         end.record()
     torch.cuda.synchronize()
@@ -118,6 +148,7 @@ def test_passed_memory_statistics():
     torch.empty(1 << 22, dtype=torch.uint8, device="cuda")
     assert torch.cuda.memory_allocated() - before == len(kept)
     assert torch.cuda.max_memory_allocated() - before == 5 << 20
+    assert torch.accelerator.memory_allocated() == torch.cuda.memory_allocated()
 
 
 def test_passed_in_a_thread_and_a_fork():
