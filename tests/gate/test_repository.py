@@ -23,7 +23,8 @@ EXTENSION = """
 from pathlib import Path
 from torch.utils.cpp_extension import load
 NATIVE = Path(__file__).parents[1] / "native"
-library = load("native", [str(each) for each in sorted(NATIVE.glob("*.cpp"))])
+# It has the name of its package.
+library = load("ops", [str(each) for each in sorted(NATIVE.glob("*.cpp"))])
 """
 SOURCE = """
 #include <torch/extension.h>

@@ -1,5 +1,6 @@
 """Builds api.cpp and tabulates what each call returns or raises."""
 
+import sys
 from pathlib import Path
 
 import torch
@@ -65,3 +66,5 @@ def outcome(name, *arguments):
 TABLE = [outcome(*call) for call in CALLS]
 CALLS.append(("schema",))
 TABLE.append(str(torch.ops.api.inferred.default._schema))
+CALLS.append(("names",))
+TABLE.append(repr((api.__name__, api.affine.__module__, api.__name__ in sys.modules)))

@@ -242,17 +242,30 @@ void translate_exception() {
   }
 }
 
-void* make_module(const char* name, void (*fill)(void*)) {
+namespace {
+
+struct Definition : PyModuleDef {
+  void (*fill)(void*);
+};
+
+int execute(PyObject* object) {
   try {
-    // Python keeps the definition for as long as it runs.
-    auto* definition = new PyModuleDef{PyModuleDef_HEAD_INIT, name, nullptr, -1};
-    Module module{py::reinterpret_steal<py::module_>(PyModule_Create(definition)), {}};
-    fill(&module);
-    return module.object.release().ptr();
+    Module module{py::reinterpret_borrow<py::module_>(object), {}};
+    static_cast<Definition*>(PyModule_GetDef(object))->fill(&module);
+    return 0;
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_ImportError, error.what());
-    return nullptr;
+    return -1;
   }
+}
+
+}  // namespace
+
+// In two phases, as pybind11 does it. In one, Python would replace any other module of this name.
+void* make_module(const char* name, void (*fill)(void*)) {
+  static PyModuleDef_Slot slots[] = {{Py_mod_exec, reinterpret_cast<void*>(execute)}, {0, nullptr}};
+  // Python keeps the definition for as long as it runs.
+  return PyModuleDef_Init(new Definition{{PyModuleDef_HEAD_INIT, name, nullptr, 0, nullptr, slots}, fill});
 }
 
 }  // namespace kh
