@@ -85,7 +85,8 @@ def write_problems(costs: Sequence[Cost], top: int, out: Path, progress: Progres
 
 
 def snake_case(name: str) -> str:
-    """LlamaRMSNorm is llama_rms_norm, GPT2MLP is gpt2_mlp, and Conv2d is conv2d."""
+    """LlamaRMSNorm is llama_rms_norm, GPT2MLP is gpt2_mlp, Conv2d is conv2d, and SiLU is silu."""
+    name = re.sub(r"[A-Z][a-z]{1,2}G?LU|MoE|RoPE|LoRA", lambda word: word[0].capitalize(), name)
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|(?<=\d)(?=[A-Z][A-Za-z])", "_", name)
     return words.lower().strip("_") or "module"
 

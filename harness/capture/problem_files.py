@@ -12,12 +12,14 @@ from torch.utils import _pytree as pytree
 
 from harness.capture import drawing
 from harness.capture.calls import SeenCall, is_constant
+from harness.capture.source import NotCapturableError
 from harness.capture.tensors import TensorSpec
 from harness.spec.problem import MAIN_CASE
 
 _DRAWS = {
     "normal": "torch.randn({shape})",
     "positive": "torch.rand({shape})",
+    "complex": "torch.randn({shape}, dtype=torch.complex64)",
     "index": "torch.randint({low}, {high} + 1, {shape})",
     "sorted": "offsets({shape}, {low}, {high})",
     "positions": "positions({shape}, {low}, {high})",
@@ -122,20 +124,24 @@ class ProblemFiles:
                 if f"{{{word}}}" in template
             }
             return f"{template.format(shape=shape, **bounds)}.to(torch.{first.dtype})"
-        content = "positive" if all(each.content == "positive" for each in specs) else "normal"
+        content = first.content if all(each.content == first.content for each in specs) else "normal"
         scale, mean = next(each for each in specs if each.content == content).numbers
         code = (
             _DRAWS[content].format(shape=shape)
             + f".mul({scale:g})" * (scale != 1)
             + f".add({mean:g})" * bool(mean)
         )
-        return code + f".to(torch.{first.dtype})" * (first.dtype != "float32")
+        return code + f".to(torch.{first.dtype})" * (first.dtype not in ("float32", "complex64"))
 
     def model_text(self) -> str:
         body = "\n".join(self._inputs)
         helpers = [
             each for name, each in vars(drawing).items() if inspect.isfunction(each) and f"{name}(" in body
         ]
+        own = {"Model", "get_inputs", "get_init_inputs", *(each.__name__ for each in helpers)}
+        # A class that is named Model can be its own base.
+        if clashes := (own & self._source.names) - ({"Model"} & {self._made.target}):
+            raise NotCapturableError(f"it uses the name {min(clashes)}, which its problem needs. Rename that")
         imports = {"import torch", *self._source.imports, *["from pathlib import Path"] * bool(self.data)}
         parts = [
             f'"""{self._made.target}, as a program called it."""\n\n'

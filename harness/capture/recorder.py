@@ -54,7 +54,7 @@ class Recorder:
     def install(self) -> None:
         usual: Any = nn.Module._call_impl
 
-        def allocate(kind: Any, *args: Any, **kwargs: Any) -> Any:
+        def allocate(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
             module: Any = super(nn.Module, kind).__new__(kind)  # type: ignore[misc]
             vars(module)[ARGUMENTS] = Arguments(args, kwargs)
             return module

@@ -142,6 +142,12 @@ class Source:
             self.imports.add(f"import {value.__name__}" + f" as {name}" * (name != value.__name__))
         elif not (inspect.isclass(value) or inspect.isroutine(value) or _has_home(value, name)):
             self.definitions[name] = f"{name} = {self.expression(value)}"
+        elif _is_named_tuple(value):
+            self.imports.add("import collections")
+            defaults = self.expression(list(value._field_defaults.values()))
+            self.definitions[name] = (
+                f"{name} = collections.namedtuple({value.__name__!r}, {value._fields}, defaults={defaults})"
+            )
         elif _is_users(home := sys.modules.get(value.__module__)):
             self._copy(name, value, vars(home))
         else:
@@ -164,6 +170,12 @@ class Source:
             if used in namespace and used not in local and not used.startswith("__"):
                 self._bind(used, getattr(namespace[used], "captured_function", namespace[used]))
         self.definitions[name] = text + f"\n\n\n{name} = {value.__name__}" * (name != value.__name__)
+
+
+def _is_named_tuple(value: Any) -> bool:
+    """Return whether `collections.namedtuple` has made this class, which then has no source."""
+    own = vars(value) if inspect.isclass(value) else {}
+    return "_fields" in own and not own.get("__annotations__")
 
 
 def _has_home(value: Any, name: str) -> bool:

@@ -9,7 +9,16 @@ from harness.capture.source import NotCapturableError
 from harness.functions.calls import dtype_name
 
 Content = Literal[
-    "normal", "positive", "index", "sorted", "positions", "causal", "mask", "additive", "additive_causal"
+    "normal",
+    "positive",
+    "complex",
+    "index",
+    "sorted",
+    "positions",
+    "causal",
+    "mask",
+    "additive",
+    "additive_causal",
 ]
 # An additive mask holds zeros, and numbers that are at least this negative.
 _MASKING = -1e4
@@ -34,7 +43,7 @@ class TensorSpec:
     def role(self) -> str | None:
         return (
             None
-            if self.content in ("normal", "positive")
+            if self.content in ("normal", "positive", "complex")
             else "index"
             if self.content in ("index", "sorted", "positions")
             else "mask"
@@ -47,14 +56,8 @@ class TensorSpec:
 
 
 def describe(tensor: torch.Tensor, keeps_data: bool) -> TensorSpec:
-    if (
-        tensor.layout != torch.strided
-        or tensor.is_nested
-        or tensor.is_meta
-        or tensor.is_quantized
-        or tensor.is_complex()
-    ):
-        raise NotCapturableError("it is given a tensor that isn't dense and real")
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta or tensor.is_quantized:
+        raise NotCapturableError("it is given a tensor that isn't dense")
     tensor = tensor.detach()
     expanded = tuple(axis for axis, size in enumerate(tensor.shape) if size > 1 and not tensor.stride(axis))
     own = tensor[tuple(slice(1 if axis in expanded else None) for axis in range(tensor.dim()))]
@@ -81,6 +84,8 @@ def _layout(tensor: torch.Tensor) -> tuple[tuple[int, ...], tuple[int, ...]]:
 
 
 def _content(tensor: torch.Tensor) -> tuple[Content, tuple[float, float]]:
+    if tensor.is_complex():
+        return "complex", (_rounded(float(tensor.abs().mean().nan_to_num(0, 0))) or 1, 0)
     if not tensor.numel():
         return "normal" if tensor.is_floating_point() else "index", (1, 0)
     if tensor.is_floating_point():

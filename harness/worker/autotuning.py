@@ -39,7 +39,7 @@ class ForcedConfig:
         autotuner = sys.modules[_AUTOTUNER].Autotuner
         usual = autotuner.run
 
-        def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        def run(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
             if config := self._choose(tuner, args, kwargs):
                 try:
                     with mock.patch.object(tuner, "configs", [config]):

@@ -102,7 +102,7 @@ class DryRun(TorchFunctionMode):
         triton.runtime.driver.set_active(_Driver(target, self._on_guess))
         compile_only = triton.runtime.JITFunction.run
 
-        def launch(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        def launch(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
             if any(isinstance(each, torch.Tensor) and each.is_cpu for each in (*args, *kwargs.values())):
                 # A real launch would refuse it.
                 self._on_guess()
@@ -150,7 +150,7 @@ class _Launched:
         return getattr(self._compiled, name)
 
 
-def _compile_every_config(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+def _compile_every_config(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
     configs = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
 

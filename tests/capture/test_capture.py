@@ -114,6 +114,31 @@ def test_a_function_keeps_its_strides_its_backward_pass_and_on_request_its_data(
     assert torch.isin(left, torch.load(folder / "input0-0.pt")).all()
 
 
+ROTATING = """
+import torch
+
+def mask(x):
+    return x.real
+
+class Rotate(torch.nn.Module):
+    def forward(self, x, turns):
+        return (torch.view_as_complex(x) * turns).real
+
+class Keep(torch.nn.Module):
+    def forward(self, x, keep):
+        return mask(x) * keep
+
+Keep()(Rotate()(torch.randn(5, 3, 2), torch.randn(3, dtype=torch.complex128)), torch.eye(5, 3) > 0)
+"""
+
+
+def test_complex_inputs_are_drawn_and_no_name_of_the_users_is_replaced(tmp_path, write):
+    done = capture(tmp_path, program=[write("rotating.py", ROTATING)])
+    assert "Keep wasn't captured: it uses the name mask" in done.stdout
+    turns = inputs_of(tmp_path / "out/problems/rotate")[1]
+    assert turns.dtype == torch.complex128 and turns.imag.any()
+
+
 def test_a_second_capture_keeps_what_the_user_wrote(captured, tmp_path):
     folder = shutil.copytree(captured[0], tmp_path / "again")
     (edited := folder / "out/problems/mixer/model.py").write_text(text := edited.read_text() + "# Mine.\n")

@@ -50,3 +50,8 @@ def test_names():
 def test_a_setting_whose_name_is_no_identifier_is_written_as_code():
     settings = SimpleNamespace(**{"width": 3, "transformers.js_config": {"a": 1}, "lambda": 0.5})
     assert eval(Source().expression(settings), {"SimpleNamespace": SimpleNamespace}) == settings
+
+
+def test_a_word_of_mixed_case_stays_one_word():
+    names = "SiLUActivation", "LeakyReLU", "SwiGLU", "GELU", "SparseMoEBlock"
+    assert " ".join(map(snake_case, names)) == "silu_activation leaky_relu swiglu gelu sparse_moe_block"

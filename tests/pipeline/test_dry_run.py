@@ -26,7 +26,7 @@ def helper(x):
 
 @triton.autotune([triton.Config(dict(BLOCK=size)) for size in {blocks}], key=[])
 @triton.jit
-def twice(x, out, count, BLOCK: tl.constexpr):
+def twice(x, out, count, kernel, tuner, BLOCK: tl.constexpr):
     tl.static_assert(BLOCK != 16)
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(out + at, helper(tl.load(x + at, at < count)), at < count)
@@ -34,7 +34,7 @@ def twice(x, out, count, BLOCK: tl.constexpr):
 def launch(x):
     assert x.is_cuda and x.device.type == "cuda" and torch.cuda.is_available()
     out = torch.empty(x.shape, device=x.device)
-    twice[lambda meta: (triton.cdiv(x.numel(), meta["BLOCK"]),)](x, out, x.numel())
+    twice[lambda meta: (triton.cdiv(x.numel(), meta["BLOCK"]),)](x, out, x.numel(), kernel=3, tuner=3)
     return out
 """
 

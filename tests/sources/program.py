@@ -1,12 +1,14 @@
 """A user's script, for `capture`. It trains for a step if it is given an argument."""
 
 import sys
+from collections import namedtuple
 from dataclasses import dataclass
 
 import torch
 from torch import nn
 
 GAIN = 1.5
+Halves = namedtuple("Halves", "left right")
 
 
 @dataclass
@@ -30,12 +32,12 @@ def blend(left, right, *, share=0.5):
 
 
 class Mixer(nn.Module):
-    def __init__(self, config):
+    def __init__(self, config, kind=None):
         super().__init__()
         self.project = nn.Linear(config.width, 2 * config.width)
 
     def forward(self, x, scale=None, keep=None, **options):
-        left, right = self.project(x).chunk(2, -1)
+        left, right = Halves(*self.project(x).chunk(2, -1))
         return blend(left, right, share=options["share"]) * keep[..., None]
 
 
@@ -47,7 +49,8 @@ class Counting(nn.Module):
 class Network(nn.Module):
     def __init__(self, config):
         super().__init__()
-        self.embedding, self.mixer, self.counting = nn.Embedding(50, config.width), Mixer(config), Counting()
+        self.embedding, self.mixer = nn.Embedding(50, config.width), Mixer(config, kind="plain")
+        self.counting = Counting()
         self.norms = nn.ModuleList(SlowNorm(config.width, config.eps) for _ in range(2))
 
     def forward(self, tokens):
