@@ -51,7 +51,7 @@ def outline(value: Any, of_tensor: Callable[[torch.Tensor], Any]) -> Any:
     if isinstance(value, torch.Tensor):
         return of_tensor(value)
     if type(value) in (tuple, list, torch.Size):
-        return tuple(outline(each, of_tensor) for each in value)
+        return tuple([outline(each, of_tensor) for each in value])
     if type(value) is dict:
         return tuple((key, outline(each, of_tensor)) for key, each in value.items())
     # 1, 1.0 and True are equal.

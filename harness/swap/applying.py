@@ -72,7 +72,7 @@ def apply(model: nn.Module, folder: str | os.PathLike[str], example_inputs: Any 
     results = list(read_folders([root / "results"], lambda *_: None)) if (root / "results").is_dir() else []
     target = targets.choose(str(device))
     try:
-        with generators_kept(device), libraries().building():
+        with torch.accelerator.device_index(device.index), generators_kept(device), libraries().building():
             for name, path in problems.items():
                 try:
                     swaps = _swaps_for(model, path, results, target, report)

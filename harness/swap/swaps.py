@@ -83,13 +83,14 @@ class SwapMaker:
         training = self._problem.mode == "train" if is_module and self._problem.mode else None
         coverage = Coverage(
             self._captured.arguments,
-            self._target.type,
-            self._captured.autocast,
+            self._target.torch_device,
+            getattr(torch, self._captured.autocast) if self._captured.autocast else None,
             training,
             self._proven.has_gradients,
             self._problem.limits != CallLimits(),
         )
-        coverage.outlines.update(coverage.outline_of(each.inputs()) for each in loaded)
+        for each in loaded:
+            coverage.add(each.inputs())
         self._require_agreement(self._references.load(self._problem.constants(cases[0], {})), owner, solution)
         return Swap(path, owner, attribute, Dispatcher(original, solution, coverage))
 

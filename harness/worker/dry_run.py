@@ -5,6 +5,7 @@ CUDA's.
 """
 
 import contextlib
+import functools
 import importlib
 import os
 from collections.abc import Callable
@@ -102,6 +103,7 @@ class DryRun(TorchFunctionMode):
         triton.runtime.driver.set_active(_Driver(target, self._on_guess))
         compile_only = triton.runtime.JITFunction.run
 
+        @functools.wraps(compile_only)
         def launch(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
             if any(isinstance(each, torch.Tensor) and each.is_cpu for each in (*args, *kwargs.values())):
                 # A real launch would refuse it.

@@ -9,6 +9,8 @@ import sys
 import pytest
 import torch
 from conftest import SOURCES, run
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import harness
 from harness.spec.formats import load_problem
@@ -200,6 +202,30 @@ def test_apply_shares_weights_falls_back_and_can_be_undone(solved, model):
     report.undo()
     with torch.no_grad():
         assert not own_calls(model, tokens)[1] and not report.replaced
+
+
+def tangent_of(module, x, direction):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(module(forward_ad.make_dual(x, direction))).tangent
+
+
+@pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::torch.jit.TracerWarning"
+)
+def test_what_torch_records_or_transforms_is_the_original(solved, model):
+    original, (x, y) = copy.deepcopy(model.norms[0]), torch.randn(2, 2, 5, 256)
+    assert harness.apply(model, solved[0]).replaced
+    uses = [
+        lambda norm: torch.jit.trace(norm, x, check_trace=False)(y),
+        lambda norm: make_fx(norm)(x)(y),
+        lambda norm: torch.export.export(norm, (x,)).module()(y),
+        lambda norm: torch.vmap(norm)(torch.stack([x, y])),
+        lambda norm: tangent_of(norm, x, y),
+    ]
+    with torch.no_grad():
+        assert own_calls(lambda: model.norms[0](x=x))[1]
+        for use in uses:
+            torch.testing.assert_close(use(model.norms[0]), use(original))
 
 
 @pytest.mark.parametrize(
