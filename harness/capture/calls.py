@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -43,7 +43,7 @@ class SeenCall:
     dtype: str | None
     float32_weights: tuple[str, ...]
 
-    @property
+    @functools.cached_property
     def kind(self) -> str:
         """What must be equal for two calls to be cases of one problem."""
         made = self.construction
@@ -51,6 +51,21 @@ class SeenCall:
         shared = {name: ... if is_constant(self.arguments[name]) else each for name, each in kinds.items()}
         own = self.keywords, self.training, self.autocast, self.dtype, self.float32_weights
         return repr((made.target, made.code, made.names, made.keywords, shared, own))
+
+    @property
+    def long_axis_count(self) -> int:
+        leaves = pytree.tree_leaves(self.arguments)
+        return sum(len(each.long_axes) for each in leaves if isinstance(each, TensorSpec))
+
+    def in_form_of(self, other: "SeenCall") -> "SeenCall | None":
+        """Return this call as one of the other's kind, if it can be read so."""
+        leaves, structure = pytree.tree_flatten(self.arguments)
+        forms = (each for each in pytree.tree_leaves(other.arguments) if isinstance(each, TensorSpec))
+        leaves = [
+            each.in_form_of(next(forms, each)) if isinstance(each, TensorSpec) else each for each in leaves
+        ]
+        changed = replace(self, arguments=pytree.tree_unflatten(leaves, structure))
+        return changed if changed.kind == other.kind else None
 
 
 def construction_of(called: Any) -> Construction:

@@ -49,13 +49,8 @@ def _cost_of(target: Any, seen: Seen, request: Request) -> Cost:
         seen.device,
         is_function or bool(names & {*request.modules}),
     )
-    groups: dict[str, list[tuple[SeenCall, Usage]]] = defaultdict(list)
-    for call, usage in calls:
-        if isinstance(call, str):
-            cost.obstacle = cost.obstacle or call
-        else:
-            groups[call.kind].append((call, usage))
-    for group in groups.values():
+    cost.obstacle = next((call for call, _ in calls if isinstance(call, str)), None)
+    for group in _grouped([(call, usage) for call, usage in calls if isinstance(call, SeenCall)]):
         try:
             cost.drafts.append(_draft(target, group, Path(request.folder)))
         except Exception as error:
@@ -64,6 +59,19 @@ def _cost_of(target: Any, seen: Seen, request: Request) -> Cost:
                 str(error) if is_worded else f"constructing it again raised {error!r:.200}"
             )
     return cost
+
+
+def _grouped(calls: list[tuple[SeenCall, Usage]]) -> list[list[tuple[SeenCall, Usage]]]:
+    """Return the cases of each problem, in their given order."""
+    forms: list[SeenCall] = []
+    for call in sorted((call for call, _ in calls), key=lambda each: -each.long_axis_count):
+        if not any(map(call.in_form_of, forms)):
+            forms.append(call)
+    groups: dict[str, list[tuple[SeenCall, Usage]]] = defaultdict(list)
+    for call, usage in calls:
+        case = next(filter(None, map(call.in_form_of, forms)))
+        groups[case.kind].append((case, usage))
+    return list(groups.values())
 
 
 def _draft(target: Any, group: list[tuple[SeenCall, Usage]], folder: Path) -> Draft:

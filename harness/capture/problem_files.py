@@ -40,7 +40,7 @@ class ProblemFiles:
         self._constants: dict[str, list[Any]] = {}
         self._sizes: list[str] = []
         self._roles: dict[int, dict[str, str]] = {}
-        self._tensor_count = 0
+        self._tensor_count, self._batch = 0, "1"
         # The program's tensors, by the name of the file that must hold each.
         self.data: dict[str, Any] = {}
         self._init_inputs = [self._init_input(name) for name in self._made.names]
@@ -102,6 +102,11 @@ class ProblemFiles:
             self._size(f"{name}_size{axis}", [each.shape[axis] for each in specs])
             for axis in range(len(first.shape))
         ]
+        # A program that was captured with a batch of one will get larger ones, so the probes must try those.
+        if sizes[:1] == ["1"] and len(sizes) > 1:
+            if self._tensor_count == 1:
+                self._batch = self._constant("batch", [1] * len(specs))
+            sizes[0] = self._batch
         code = self._values(
             name, specs, _tuple(["1" if axis in first.expanded else each for axis, each in enumerate(sizes)])
         )

@@ -1,6 +1,6 @@
 """Describes a tensor that a module was given, so that others like it can be drawn."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -53,6 +53,20 @@ class TensorSpec:
     def kind(self) -> object:
         """What must be equal for two tensors to be drawn by the same code."""
         return self.dtype, self.content.replace("positive", "normal"), self.expanded, self.order
+
+    @property
+    def long_axes(self) -> set[int]:
+        return {axis for axis, size in enumerate(self.shape) if size > 1}
+
+    def in_form_of(self, other: "TensorSpec") -> "TensorSpec":
+        """Take from `other` what axes of one element leave open, as they do when one token is decoded."""
+        expanded, stepped = self.long_axes & {*other.expanded}, self.long_axes - {*self.expanded}
+        ours, theirs = ([axis for axis in each.order if axis in stepped] for each in (self, other))
+        if len(self.shape) != len(other.shape) or (expanded, theirs) != ({*self.expanded}, ours):
+            return self
+        is_one_position = (self.content, other.content, self.shape[-1:]) == ("index", "positions", (1,))
+        content = other.content if is_one_position else self.content
+        return replace(self, content=content, expanded=other.expanded, order=other.order)
 
 
 def describe(tensor: torch.Tensor, keeps_data: bool) -> TensorSpec:

@@ -7,7 +7,7 @@ from harness.probes.attempt import Attempt, ProbeCall
 from harness.probes.run import Probed
 from harness.probes.sizes import Sizes, yaml_name
 from harness.results.codes import Code
-from harness.results.schema import EvaluationError, Probe, Result
+from harness.results.schema import Axes, EvaluationError, Probe, Result
 from harness.spec.job import Job
 
 # For each kind: the fix, the check that would refuse such a call, and the limit that rules it out.
@@ -62,6 +62,7 @@ def conclude(job: Job, result: Result, probed: Probed) -> None:
     """Raise EvaluationError if the policy or the problem makes a failure of what was found."""
     sizes, result.deterministic = probed.sizes, probed.is_deterministic
     result.probes = [_record(each, sizes) for each in probed.attempts]
+    result.probed_axes = _probed_axes(probed)
     wrong = [each for each in probed.attempts if each.outcome.error]
     if wrong and job.policy.probes == "fail":
         kinds = {each.kind: each for each in reversed(wrong)}
@@ -79,6 +80,14 @@ def conclude(job: Job, result: Result, probed: Probed) -> None:
     if job.problem.deterministic and result.deterministic is False:
         message = "Equal calls gave different bits, which the problem forbids. Add up in a fixed order."
         raise EvaluationError("incorrect", Code.NONDETERMINISTIC, message)
+
+
+def _probed_axes(probed: Probed) -> list[Axes]:
+    def is_sound(size: str) -> bool:
+        seen = {each.outcome.name for each in probed.attempts if (each.kind, each.size) == ("size", size)}
+        return bool(seen - {"skipped"}) and "wrong" not in seen
+
+    return [list(each.axes) for each in probed.sizes.items if each.axes and is_sound(each.name)]
 
 
 def _shape(call: ProbeCall, sizes: Sizes, size: str | None) -> str:

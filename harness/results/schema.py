@@ -322,6 +322,10 @@ class Probe:
     steps: list[dict[str, Any]] | None = None
 
 
+# The dimensions that have one size, each as the number of an input tensor and that of its dimension.
+Axes = list[tuple[int, int]]
+
+
 @dataclass
 class Result:
     schema: StrictInt = SCHEMA
@@ -350,6 +354,8 @@ class Result:
     # By rule, the tensors that didn't agree at once and that it admitted.
     admitted_by: dict[str, list[str]] = field(default_factory=dict)
     probes: list[Probe] = field(default_factory=list)
+    # For each size at whose other values the solution was seen to be right or to refuse.
+    probed_axes: list[Axes] = field(default_factory=list)
     # Whether equal calls gave the same bits.
     deterministic: StrictBool | None = None
     # By case, where the problem's set stores them.

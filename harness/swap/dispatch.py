@@ -2,59 +2,15 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
 from torch.autograd import forward_ad
 
-from harness.functions.calls import body_of, layout_of, named_arguments, outline
-
-_PLAIN_TENSORS = (torch.Tensor, nn.Parameter)
-
-
-@dataclass
-class Coverage:
-    """The calls that a verdict speaks for. Its probes cover other sizes and layouts, but not other types."""
-
-    names: tuple[str, ...]
-    device: torch.device
-    autocast: torch.dtype | None
-    # None for a function, and for a problem that is judged in both modes.
-    training: bool | None
-    has_gradients: bool
-    # Whether the problem's limits rule some sizes or layouts out, so that only its own cases are known.
-    is_limited: bool
-    outlines: set[Any] = field(default_factory=set)
-
-    def __post_init__(self) -> None:
-        self._device_type, self._describe = self.device.type, layout_of if self.is_limited else _kind_of
-
-    def add(self, arguments: Iterable[Any]) -> None:
-        self.outlines.add(outline(tuple(arguments), self._describe))
-
-    def covers(self, arguments: Sequence[Any], weights: list[torch.Tensor]) -> bool:
-        tensors = weights.copy()
-
-        def describe(tensor: torch.Tensor) -> Any:
-            tensors.append(tensor)
-            return self._describe(tensor)
-
-        if outline(arguments, describe) not in self.outlines:
-            return False
-        refuses_gradients = not self.has_gradients and torch.is_grad_enabled()
-        for each in tensors:
-            is_usable = type(each) in _PLAIN_TENSORS and each.device == self.device
-            if not is_usable or (refuses_gradients and each.requires_grad):
-                return False
-        is_casting = torch.is_autocast_enabled(self._device_type)
-        return (torch.get_autocast_dtype(self._device_type) if is_casting else None) == self.autocast
-
-
-def _kind_of(tensor: torch.Tensor) -> Any:
-    return tensor.dtype, tensor.dim(), tensor.layout, tensor.is_nested
+from harness.functions.calls import body_of, named_arguments
+from harness.swap.coverage import Coverage
 
 
 def _is_traced() -> bool:

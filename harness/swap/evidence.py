@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from harness.errors import HarnessError, UsageError
 from harness.results import dependencies
 from harness.results.paths import Roots
-from harness.results.schema import SOLUTION_FAILURES, Result
+from harness.results.schema import SOLUTION_FAILURES, Axes, Result
 from harness.results.weighting import WeightedSpeedup, weighted_speedup
 from harness.spec import catalog
 from harness.spec.formats import load_solution
@@ -26,6 +26,7 @@ class Proven:
     solution: Solution
     speedup: WeightedSpeedup
     has_gradients: bool
+    probed_axes: list[Axes]
 
 
 def best_proven(problem: Problem, results: Sequence[Result], target: Target) -> Proven:
@@ -96,7 +97,7 @@ def _proof(problem: Problem, solution: Solution, results: Sequence[Result], targ
         raise NotAppliedError(
             f"isn't shown to be faster: {speedup.ratio:.2f}x, from {speedup.low:.2f} to {speedup.high:.2f}."
         )
-    return Proven(solution, speedup, bool(whole[-1].settings.get("backward")))
+    return Proven(solution, speedup, bool(whole[-1].settings.get("backward")), whole[-1].probed_axes)
 
 
 def _is_of(result: Result, problem: Problem, solution: Solution) -> bool:

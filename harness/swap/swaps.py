@@ -14,7 +14,8 @@ from harness.spec.captured import Captured
 from harness.spec.limits import CallLimits
 from harness.spec.problem import Problem
 from harness.swap.agreement import disagreement, leaving_no_trace
-from harness.swap.dispatch import Coverage, Dispatcher
+from harness.swap.coverage import Coverage
+from harness.swap.dispatch import Dispatcher
 from harness.swap.evidence import NotAppliedError, Proven
 from harness.targets.base import Target
 from harness.worker.construction import cast_weights, named_tensors
@@ -87,10 +88,11 @@ class SwapMaker:
             getattr(torch, self._captured.autocast) if self._captured.autocast else None,
             training,
             self._proven.has_gradients,
+            self._proven.probed_axes,
             self._problem.limits != CallLimits(),
         )
         for each in loaded:
-            coverage.add(each.inputs())
+            coverage.add_case(each.inputs())
         self._require_agreement(self._references.load(self._problem.constants(cases[0], {})), owner, solution)
         return Swap(path, owner, attribute, Dispatcher(original, solution, coverage))
 

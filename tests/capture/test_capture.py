@@ -141,6 +141,29 @@ def test_complex_inputs_are_drawn_and_no_name_of_the_users_is_replaced(tmp_path,
     assert turns.dtype == torch.complex128 and turns.imag.any()
 
 
+DECODING = """
+import torch
+
+class Scale(torch.nn.Module):
+    def forward(self, heads, gains):
+        return heads * gains
+
+for tokens in (1, 1, 6):
+    Scale()(torch.randn(1, tokens, 3, 8).transpose(1, 2), torch.randn(1, 1, tokens, 8))
+"""
+
+
+def test_decoding_and_prefill_are_one_problem_whose_batch_is_probed(tmp_path, write):
+    done = capture(tmp_path, program=[write("decoding.py", DECODING)])
+    (folder,) = tmp_path.glob("out/problems/*")
+    assert sorted(load_problem(folder).calls.values()) == [1, 2], done.stdout
+    write(
+        "first.py", "class ModelNew(Model):\n    def forward(self, x, gains):\n        return x * gains[0]\n"
+    )
+    judged = run(tmp_path, "--problem", folder, "--solution", "first.py", "--policy", "release", "--json")
+    assert "Wrong when batch" in json.loads(judged.stdout)["findings"][0]["message"]
+
+
 def test_a_second_capture_keeps_what_the_user_wrote(captured, tmp_path):
     folder = shutil.copytree(captured[0], tmp_path / "again")
     (edited := folder / "out/problems/mixer/model.py").write_text(text := edited.read_text() + "# Mine.\n")
@@ -243,6 +266,16 @@ def test_apply_takes_only_what_is_proven(solved, model, tmp_path, file, old, new
         path.write_text(path.read_text().replace(old, new))
     report = harness.apply(model, folder)
     assert not report.replaced and words in report.skipped["slow_norm"]
+
+
+def test_only_sizes_that_were_probed_may_differ_from_the_cases(solved, model, tmp_path):
+    assert solved[1][-1]["probed_axes"] == [[[0, 0]], [[0, 1]], [[0, 2]]]
+    folder = shutil.copytree(solved[0], tmp_path / "out")
+    for path in folder.glob("results/*.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"probed_axes": [[[0, 1]]]}))
+    harness.apply(model, folder)
+    with torch.no_grad():
+        assert [own_calls(model.norms[0], torch.randn(batch, 9, 256))[1] for batch in (4, 5)] == [True, False]
 
 
 def test_a_module_with_other_settings_is_left_alone(solved, model):

@@ -55,3 +55,22 @@ def test_a_setting_whose_name_is_no_identifier_is_written_as_code():
 def test_a_word_of_mixed_case_stays_one_word():
     names = "SiLUActivation", "LeakyReLU", "SwiGLU", "GELU", "SparseMoEBlock"
     assert " ".join(map(snake_case, names)) == "silu_activation leaky_relu swiglu gelu sparse_moe_block"
+
+
+@given(st.data(), st.lists(st.integers(2, 4), min_size=1, max_size=4))
+def test_a_view_with_axes_of_one_element_takes_the_form_of_the_whole(data, shape):
+    order = data.draw(st.permutations(range(len(shape))))
+    lengths = [data.draw(st.sampled_from([1, size])) for size in shape]
+    whole, part = (torch.randn(each).permute(order) for each in (shape, lengths))
+    form = describe(whole, keeps_data=False)
+    spec = describe(part, keeps_data=False).in_form_of(form)
+    made = drawing.strided(part.clone(), spec.order, spec.gaps)
+    assert spec.order == form.order
+    assert all(made.stride(axis) == part.stride(axis) for axis in spec.long_axes)
+
+
+def test_another_layout_keeps_its_own_form():
+    plain = describe(x := torch.randn(3, 3), keeps_data=False)
+    for other in (x.T, x[:1].expand(3, 3), x[0]):
+        spec = describe(other, keeps_data=False)
+        assert spec.in_form_of(plain) == spec
