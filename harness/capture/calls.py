@@ -106,7 +106,9 @@ def seen_call(
         for each in pytree.tree_leaves(value, lambda each: type(each) not in (tuple, list, dict)):
             if not (isinstance(each, torch.Tensor) or calls.is_plain(each)):
                 raise NotCapturableError(f"its argument {name} holds a {type(each).__name__}")
-    arguments = pytree.tree_map_only(torch.Tensor, lambda each: describe(each, keeps_data), named)
+    arguments = _with_offsets(
+        pytree.tree_map_only(torch.Tensor, lambda each: describe(each, keeps_data), named)
+    )
     if not isinstance(called, nn.Module):
         return SeenCall(construction, arguments, keywords, False, autocast, None, ())
     weights = {
@@ -119,3 +121,16 @@ def seen_call(
     kept = tuple(name for name, dtype in weights.items() if others and dtype == torch.float32)
     dtype = calls.dtype_name(others.pop()) if others else None
     return SeenCall(construction, arguments, keywords, called.training, autocast, dtype, kept)
+
+
+def _with_offsets(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A vector that counts up holds positions if another tensor is as long, and otherwise offsets."""
+    specs = [each for each in pytree.tree_leaves(arguments) if isinstance(each, TensorSpec)]
+
+    def read(spec: TensorSpec) -> TensorSpec:
+        others = [each.shape for each in specs if each is not spec]
+        is_counting = spec.content == "positions" and len(spec.shape) == 1
+        is_table = is_counting and others and not any(spec.shape[0] in each for each in others)
+        return replace(spec, content="sorted") if is_table else spec
+
+    return dict(pytree.tree_map_only(TensorSpec, read, arguments))

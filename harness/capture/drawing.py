@@ -15,7 +15,9 @@ def strided(values: torch.Tensor, order: tuple[int, ...], gaps: tuple[int, ...])
 
 
 def positions(shape: tuple[int, ...], low: int, high: int) -> torch.Tensor:
-    return (low + torch.arange(shape[-1]) % (high - low + 1)).expand(shape).contiguous()
+    """Each row counts up from a start of its own and wraps around, as in a batch of packed sequences."""
+    count = high - low + 1
+    return low + (torch.randint(count, (*shape[:-1], 1)) + torch.arange(shape[-1])) % count
 
 
 def offsets(shape: tuple[int, ...], low: int, high: int) -> torch.Tensor:
@@ -26,7 +28,10 @@ def offsets(shape: tuple[int, ...], low: int, high: int) -> torch.Tensor:
 
 
 def causal(shape: tuple[int, ...]) -> torch.Tensor:
-    return torch.ones(shape, dtype=torch.bool).tril(shape[-1] - shape[-2])
+    """A few keys are hidden too, as padding is. Every query sees the first."""
+    keys = torch.rand((*shape[:-2], 1, shape[-1])) < 0.9
+    keys[..., :1] = True
+    return keys.expand(shape).tril(shape[-1] - shape[-2])
 
 
 def mask(shape: tuple[int, ...]) -> torch.Tensor:

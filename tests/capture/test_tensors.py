@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.capture import drawing
+from harness.capture.calls import seen_call
 from harness.capture.command import snake_case
 from harness.capture.source import Source
 from harness.capture.tensors import describe
@@ -29,8 +30,8 @@ def test_any_sliced_and_permuted_view_gets_its_strides(data, shape):
         (torch.tensor([7, -100, 3, 9]), "index", (3, 9)),
         (torch.arange(2, 9)[None], "positions", (2, 8)),
         (torch.tensor([0, 4, 4, 11]), "sorted", (0, 11)),
-        (drawing.causal((2, 3, 5)), "causal", (0, 1)),
-        (torch.where(drawing.causal((4, 4)), 0, -1e9), "additive_causal", (-1e9, 0)),
+        (torch.ones(2, 3, 5).tril(2).bool(), "causal", (0, 1)),
+        (torch.full((4, 4), -1e9).triu(1), "additive_causal", (-1e9, 0)),
         (torch.tensor([[0, -torch.inf, 0]]), "additive", (-torch.inf, 0)),
         (torch.tensor([0.1, 0.5]), "positive", (0.5, 0)),
     ],
@@ -38,6 +39,19 @@ def test_any_sliced_and_permuted_view_gets_its_strides(data, shape):
 def test_what_must_stay_valid_is_recognised(tensor, content, numbers):
     spec = describe(tensor, keeps_data=False)
     assert (spec.content, spec.numbers, spec.data) == (content, numbers, None)
+
+
+def test_masks_and_positions_stay_valid_and_differ_so_that_no_solution_can_ignore_them():
+    torch.manual_seed(0)
+    masks, counts = drawing.causal((8, 9, 12)), drawing.positions((8, 12), 2, 13)
+    assert masks[..., 0].all() and not masks.triu(4).any() and len(masks.unique(dim=0)) > 1
+    assert (counts.sort().values == torch.arange(2, 14)).all() and len(counts.unique(dim=0)) > 1
+
+
+@pytest.mark.parametrize(("length", "content"), [(5, "positions"), (6, "sorted")])
+def test_a_counting_vector_that_matches_no_other_size_holds_offsets(length, content):
+    named = {"x": torch.randn(5, 3), "numbers": torch.arange(length)}
+    assert seen_call(max, None, named, (), None, False).arguments["numbers"].content == content
 
 
 def test_names():
