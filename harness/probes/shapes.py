@@ -164,18 +164,24 @@ class ShapeProbes:
             # The outermost size has had to give way to the others.
             grown = min(size.declared, 4 * large[size.name])
             large[size.name] = max(grown if size.name in self._steps else 0, large[size.name])
-        calls = tuple(map(ProbeCall, (small, large, small)))
-        if small != large and self._are_right_alone(calls[:2]):
-            outcome = self._prober.outcome_of(lambda: self._require_in_turn(calls))
-            yield Attempt("sequence", calls, outcome, "one module gets a small, a large and a small call")
+        if small != large:
+            yield self._in_turn(ProbeCall(small), ProbeCall(large))
         if not self._prober.pair.problem.limits.reuses_output:
             calls = (ProbeCall(self.usual),) * 2
             outcome = self._prober.outcome_of(lambda: self._require_kept_outputs(calls))
             yield Attempt("sequence", calls, outcome, "an output is kept while the module is called again")
 
-    def _are_right_alone(self, calls: tuple[ProbeCall, ...]) -> bool:
-        known = self.small, self.usual
-        return all(each.shape in known or self._prober.attempt(each).is_right for each in calls)
+    def _in_turn(self, small: ProbeCall, large: ProbeCall) -> Attempt:
+        """If one of the calls isn't right alone either, its size is to blame and not their order."""
+        calls = small, large, small
+        outcome = self._prober.outcome_of(lambda: self._require_in_turn(calls))
+        for call in () if outcome.is_right else (small, large):
+            if (
+                call.shape not in (self.small, self.usual)
+                and not (alone := self._prober.attempt(call)).is_right
+            ):
+                return Attempt("size", (call,), alone)
+        return Attempt("sequence", calls, outcome, "one module gets a small, a large and a small call")
 
     def _require_in_turn(self, calls: tuple[ProbeCall, ...]) -> None:
         for position, call in enumerate(calls):

@@ -197,6 +197,11 @@ def test_a_constructors_size_is_probed_with_the_references_weights(verdict):
     assert "features isn't a multiple of 2 (shape[0]=1, shape[1]=1," in wrong.findings[0].message
 
 
+def test_a_wrong_size_counts_even_if_only_a_sequence_has_it(released):
+    result = released("return x + x + (x.shape == (1024, 1024))", DOUBLED.replace("16, 64", "2048, 1024"))
+    assert kinds(result, "wrong") == {"size"} and "rows=1024, columns=1024" in result.findings[0].message
+
+
 def test_a_workspace_must_grow(released):
     result = released(
         "room = kept.setdefault(id(self), [self, len(x)])[1]\nout = x * 2\nout[room:] = 0\nreturn out"
