@@ -11,7 +11,8 @@ from torch.utils import _pytree as pytree
 
 from harness.emulate.draws import draw_as_gpu, seeded_from_cuda
 from harness.emulate.monitor import OverBudgetError, monitor
-from harness.emulator.tensors import EmulatedTensors, is_lacked_on_cpu, with_memory
+from harness.emulator.memory import with_memory
+from harness.emulator.tensors import EmulatedTensors, is_lacked_on_cpu
 
 _HALVES = {torch.float16, torch.bfloat16}
 # A GPU computes these as floats. In half precision, a CPU is far slower at them or less exact.

@@ -2,7 +2,8 @@
 
 import ctypes
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
@@ -24,6 +25,17 @@ def untouched_memory(size: int) -> mmap.mmap:
 
 def on_host(address: int) -> int:
     return address & ~DEVICE_BIT
+
+
+def with_memory(values: Iterable[Any]) -> list[Any]:
+    """Return the tensors and storages among an operator's arguments or results."""
+    found = []
+    for each in values:
+        if isinstance(each, torch.Tensor | torch.UntypedStorage):
+            found.append(each)
+        elif isinstance(each, list | tuple):
+            found += with_memory(each)
+    return found
 
 
 class DeviceMemory:

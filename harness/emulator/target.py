@@ -4,7 +4,7 @@ import builtins
 import contextlib
 import importlib.util
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any
 from unittest import mock
@@ -15,6 +15,7 @@ from harness.emulator import detour
 from harness.emulator.device import Device
 from harness.emulator.install import install, lacks_behind, missing_drivers
 from harness.emulator.protocol import EmulatorTools, Observation
+from harness.emulator.sampling import HostWithoutValues
 from harness.emulator.tensors import EmulatedTensors
 from harness.emulator.triton_driver import TritonDriver
 from harness.results.codes import Code
@@ -96,8 +97,10 @@ class ActiveTarget(EmulatedTarget):
     def begin_call(self, max_steps: int) -> None:
         self.emulator.device.begin_call(max_steps)
 
-    def sampling_blocks(self) -> contextlib.AbstractContextManager[object]:
-        return mock.patch.object(self.emulator.device, "is_sampling", True)
+    @contextlib.contextmanager
+    def sampling_blocks(self) -> Iterator[None]:
+        with mock.patch.object(self.emulator.device, "is_sampling", True), HostWithoutValues():
+            yield
 
     def adopt(self, tensor: torch.Tensor) -> torch.Tensor:
         return self.emulator.tensors.adopt(tensor)

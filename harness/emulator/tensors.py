@@ -9,16 +9,16 @@ import functools
 import re
 import threading
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, cast
 
 import torch
-from torch.utils import _pytree as pytree
 
 from harness.emulator.device import Device
-from harness.emulator.memory import untouched_memory
+from harness.emulator.memory import with_memory
 from harness.emulator.protocol import Observation
 from harness.emulator.ptx import UnsupportedError
+from harness.emulator.sampling import without_values
 from harness.emulator.stand_ins import STAND_INS
 
 _CPU = torch.device("cpu")
@@ -30,8 +30,6 @@ _LACKED_ON_CPU = re.compile(r"not implemented for|\bCPU\b")
 # The last place of TF32, among the bits of a float.
 _TF32_UNIT = 1 << 13
 _SEED_STEP = 0x9E3779B1
-# While sampling, larger tensors get no values.
-_MAX_COMPUTED_ELEMENTS = 1 << 16
 
 
 def allows_tf32() -> bool:
@@ -136,7 +134,7 @@ class EmulatedTensors:
             if function.overloadpacket.__name__.endswith("mm") and allows_tf32():
                 args = [*args[:-2], *map(as_tf32, args[-2:])]
             return run(*args, **kwargs)
-        return _without_values(run, args, kwargs)
+        return without_values(run, args, kwargs)
 
 
 @functools.cache
@@ -154,47 +152,3 @@ def next_seed(generator: torch.Generator) -> int:
     generator.set_offset((offset := generator.get_offset()) + 4)
     # A first draw must equal that of a reference, which has the same seed on the CPU.
     return (generator.initial_seed() + offset * _SEED_STEP) % 2**64
-
-
-def with_memory(values: Iterable[Any]) -> list[Any]:
-    """Return the tensors and storages among an operator's arguments or results."""
-    found = []
-    for each in values:
-        if isinstance(each, torch.Tensor | torch.UntypedStorage):
-            found.append(each)
-        elif isinstance(each, list | tuple):
-            found += with_memory(each)
-    return found
-
-
-def _without_values(run: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """Run an operator if it is small. Otherwise give its results their shapes, and zeros."""
-    originals: dict[int, torch.Tensor] = {}
-
-    def to_meta(tensor: torch.Tensor) -> torch.Tensor:
-        meta = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
-        originals[id(meta)] = tensor
-        return meta
-
-    def to_zeros(meta: torch.Tensor) -> torch.Tensor:
-        if id(meta) in originals:
-            return originals[id(meta)]
-        size = meta.untyped_storage().nbytes()
-        flat = torch.frombuffer(untouched_memory(size), dtype=torch.uint8, count=size or 1)
-        return torch.empty(0, dtype=meta.dtype).set_(flat.untyped_storage(), 0, meta.shape, meta.stride())
-
-    def is_small(values: Any) -> bool:
-        return all(each.numel() <= _MAX_COMPUTED_ELEMENTS for each in with_memory(values))
-
-    if not with_memory((args, *kwargs.values())) and "device" not in kwargs:
-        return run(*args, **kwargs)
-    on_meta, options = pytree.tree_map_only(torch.Tensor, to_meta, (args, kwargs))
-    try:
-        shapes = run(*on_meta, **options | ({"device": torch.device("meta")} if "device" in options else {}))
-    except Exception as error:
-        raise UnsupportedError(f"it needs real values: {error}") from None
-    return (
-        run(*args, **kwargs)
-        if is_small((args, *kwargs.values(), shapes))
-        else pytree.tree_map_only(torch.Tensor, to_zeros, shapes)
-    )

@@ -127,6 +127,16 @@ def test_a_smaller_shape_changes_no_verdict(verdict, arguments, status, words):
 
 @pytest.mark.nvcc
 @pytest.mark.xdist_group("rows")
+def test_a_true_shape_is_sampled_that_no_host_could_hold(verdict):
+    source = solution_source(
+        "n = x.shape[1]\nreturn ops.run(x, n, 2048 if len(x) > 2**24 else 256, 256, n)", BY_ROW
+    )
+    result = verdict(source, ROWS.replace("4096", "2**25"), EMULATED)
+    assert (result.status, "At the true shape" in result.findings[0].message) == ("runtime_error", True)
+
+
+@pytest.mark.nvcc
+@pytest.mark.xdist_group("rows")
 @pytest.mark.parametrize(
     ("error", "status"),
     [
