@@ -17,6 +17,7 @@ class Listeners:
                 for name in each.read_names:
                     self._readers[name].append(each)
         self._loop_branches = set(map(id, _loop_branches(statements)))
+        self._swapped_words = _swapped_words([each for each in statements if isinstance(each, Instruction)])
 
     def marked(self, instruction: Instruction) -> Instruction:
         """Return the instruction, with `listens` set if it does."""
@@ -26,6 +27,7 @@ class Listeners:
             # `volatile` is put on plain data too, which may race like any other.
             listens = instruction.name == "ld" and bool(
                 instruction.choice("relaxed", "acquire")
+                or self._swapped_words.intersection(instruction.address_names)
                 or (instruction.choice("volatile") and self._steers_a_loop(instruction))
             )
         return dataclasses.replace(instruction, listens=True) if listens else instruction
@@ -40,6 +42,16 @@ class Listeners:
                 seen.add(id(reader))
                 names += reader.written_names
         return False
+
+
+def _swapped_words(code: Sequence[Instruction]) -> set[str]:
+    """An atomic on a half may be a loop that swaps the word around it. Return those words' addresses.
+
+    Some compilers begin that loop with a plain load, which is part of the atomic all the same.
+    """
+    rounded = {each.operands[0] for each in code if each.name == "and" and each.operands[-1] == "-4"}
+    swaps = (each for each in code if each.name == "atom" and each.choice("cas"))
+    return rounded.intersection(name for each in swaps for name in each.address_names)
 
 
 def _loop_branches(statements: Sequence[Instruction | Label]) -> Iterator[Instruction]:
