@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from harness.errors import UsageError
-from harness.spec.sources import read_text, validate
+from harness.spec.sources import read_text, type_adapter
 
 FILE = "captured.json"
 
@@ -31,8 +31,11 @@ class Captured:
 
 
 def read_captured(folder: Path) -> Captured:
+    text = read_text(path := folder / FILE)
     try:
-        data = json.loads(read_text(path := folder / FILE))
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid JSON: {error}. Capture the problem again.") from None
-    return validate(Captured, data, "key", subject=str(path))
+        captured: Captured = type_adapter(Captured).validate_python(json.loads(text))
+    except (ValueError, RecursionError):
+        raise UsageError(
+            f"{path} is damaged, or comes from a later version. Capture into a new folder."
+        ) from None
+    return captured

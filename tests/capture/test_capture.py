@@ -256,6 +256,7 @@ def test_what_torch_records_or_transforms_is_the_original(solved, model):
     [
         ("problems/slow_norm/model_new.py", "-O2", "-O1", "has no result for its present source"),
         ("results/*.json", '"name": "release", "hash": "', '"name": "release", "hash": "0', "hasn't passed"),
+        ("problems/slow_norm/captured.json", '"schema": 1', '"schema": 2', "comes from a later version"),
         ("results/*.json", '"type": "cpu"', '"type": "cuda"', "hasn't passed"),
         ("results/*.json", '"interval": [', '"interval": [0.9, 99], "was": [', "isn't shown to be faster"),
     ],
