@@ -4,7 +4,6 @@ A solution that isn't within the floor at once is checked again with TF32 off on
 TF32 kernels of its own fails there. It is then checked with TF32 on, against the reference's own error.
 """
 
-import re
 from collections.abc import Callable
 
 from harness.correctness.rounding import Tf32SuspectedError
@@ -14,8 +13,6 @@ from harness.results.schema import EvaluationError
 from harness.trials.examine import MismatchError, require
 from harness.trials.pair import ModelPair, Tf32
 from harness.trials.trial import NO_CHANGES, Instance
-
-_READS_TF32_SWITCH = re.compile(r"cudnn\.(allow_tf32|conv\.fp32_precision)\b(?!\s*=[^=])|allowTF32CuDNN")
 
 
 def run_allowing_for_tf32(run_cases: Callable[[Instance], None], pair: ModelPair, main: Instance) -> None:
@@ -28,11 +25,9 @@ def run_allowing_for_tf32(run_cases: Callable[[Instance], None], pair: ModelPair
             return failure
         return None
 
-    reads_switch = any(map(_READS_TF32_SWITCH.search, pair.job.solution.files.values()))
-    # A solution's own kernels may follow cuDNN's switch even where there is no cuDNN.
-    has_tf32 = pair.target.has_tf32 or (pair.target.runs_cuda and reads_switch)
+    may_have_tf32 = pair.target.has_tf32 or pair.target.runs_cuda
     is_exact = pair.criteria.is_thorough and pair.policy.precision == "fp32"
-    pair.tf32 = Tf32(is_suspected=has_tf32 and is_exact and pair.reference.work.uses_cudnn)
+    pair.tf32 = Tf32(is_suspected=may_have_tf32 and is_exact and pair.reference.work.uses_cudnn)
     try:
         return run_cases(main)
     except Tf32SuspectedError as suspicion:
@@ -44,6 +39,7 @@ def run_allowing_for_tf32(run_cases: Callable[[Instance], None], pair: ModelPair
             raise without_tf32 if without_tf32.relative > FLOORS["bf16"] else failure
         return None
     # TF32 is on when the solution is used, so what it does then must be right too, if less exactly.
+    reads_switch = pair.reads_tf32_switch()
     try:
         pair.tf32 = Tf32(error=error)
         if reads_switch and (failure := run_again(pair.tf32)):

@@ -17,11 +17,13 @@ class Oracle:
 
     # What the reference's operators do.
     ranks_values = has_unsorted_topk = has_long_sum = False
-    # Whether cuDNN's TF32 may have moved its answer, so that the call should be made again without.
-    suspects_tf32 = False
 
     def __init__(self) -> None:
         self._own_errors: dict[str, list[ErrorStats]] = defaultdict(list)
+
+    def suspects_tf32(self) -> bool:
+        """Return whether cuDNN's TF32 may have moved an answer, so that the call should be made without."""
+        return False
 
     def own_errors(self, path: str) -> list[ErrorStats]:
         """Return the reference's errors in calls like this one. The rules add what they measure."""

@@ -30,7 +30,7 @@ class Tf32SuspectedError(HarnessError):
 
 
 def suspect_tf32(review: Review) -> Review:
-    if review.oracle.suspects_tf32:
+    if review.oracle.suspects_tf32():
         raise Tf32SuspectedError(max(each.error.relative for each in review.doubts))
     return review
 

@@ -26,7 +26,7 @@ class ReferenceOracle(Oracle):
         """With `choices`, every answer breaks its ties as they do."""
         self._pair, self._trial, self._choices, work = pair, trial, choices, pair.reference.work
         self.ranks_values, self.has_unsorted_topk = work.ranks_values, work.has_unsorted_topk
-        self.has_long_sum, self.suspects_tf32 = work.has_long_sum, pair.tf32.is_suspected
+        self.has_long_sum = work.has_long_sum
 
     def _run(
         self, call: Call | None = None, inputs: Inputs | None = None, **options: Any
@@ -45,6 +45,11 @@ class ReferenceOracle(Oracle):
 
     def _reseeded(self) -> Call:
         return replace(self._trial.call, seed=self._pair.seeds.next("draws"))
+
+    def suspects_tf32(self) -> bool:
+        pair = self._pair
+        # A solution's own kernels may follow cuDNN's switch even where there is no cuDNN.
+        return pair.tf32.is_suspected and (pair.target.has_tf32 or pair.reads_tf32_switch())
 
     def own_errors(self, path: str) -> list[ErrorStats]:
         trial = self._trial

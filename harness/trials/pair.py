@@ -17,7 +17,7 @@ from harness.trials.constructor import Constructor
 from harness.trials.reference import Reference
 from harness.trials.trial import Instance, Trial, WeightPaths
 from harness.worker.call import Call
-from harness.worker.protocol import RollBack
+from harness.worker.protocol import ReadsTf32Switch, RollBack
 from harness.worker.tensors import ALIGNMENT, Inputs
 
 
@@ -25,7 +25,7 @@ from harness.worker.tensors import ALIGNMENT, Inputs
 class Tf32:
     """How calls treat cuDNN's TF32, which is on by default."""
 
-    # Whether the first mismatch should start the checks again with it off.
+    # Whether the first mismatch should start the checks again with it off, if it may have had an effect.
     is_suspected: bool = False
     # Whether untimed calls have it off.
     is_off: bool = False
@@ -54,6 +54,10 @@ class ModelPair:
         self.models = Constructor(reference, solution)
         self.tf32 = Tf32()
         self._slowest_reference_ms = 0.0
+
+    def reads_tf32_switch(self) -> bool:
+        """Return whether the solution has been seen to, so far."""
+        return self.solution.worker.ask(ReadsTf32Switch())
 
     def draw(self, instance: Instance) -> Inputs:
         return self.reference.draw(instance.inputs, instance.workload)

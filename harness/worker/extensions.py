@@ -75,12 +75,18 @@ class Extensions:
         self._written: dict[str, str] = {}
         self._skipped_folders: set[str] = set()
         self._names: list[str] = []
+        self._paths: list[Path] = []
         self._lock = threading.RLock()
 
     def modules(self) -> Iterator[Any]:
         """Yield what was built here, and the user's own extensions that were built beforehand."""
         yield from self.loaded.values()
         yield from filter(_is_users_library, [*sys.modules.values()])
+
+    def libraries(self) -> list[Path]:
+        """Return the files of `modules`."""
+        own = filter(_is_users_library, [*sys.modules.values()])
+        return [*self._paths, *(Path(str(module.__file__)) for module in own)]
 
     def defines(self, function: object) -> bool:
         """Return whether a built-in function belongs to one of `modules`."""
@@ -173,6 +179,7 @@ class Extensions:
         except (ImportError, OSError) as error:
             self._builder.note_load_failure(str(error.__cause__ or error))
             raise
+        self._paths.append(path)
         self.on_load(path)
         return module
 

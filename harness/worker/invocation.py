@@ -14,6 +14,7 @@ from harness.worker.call import Arrangement, Call, CopyOptions, TensorAt, input_
 from harness.worker.construction import named_tensors
 from harness.worker.snapshot import leaves
 from harness.worker.tensors import Inputs, with_layout_of
+from harness.worker.tf32 import tf32_off
 
 
 class Invocation:
@@ -41,7 +42,7 @@ class Invocation:
     def settings(self) -> Iterator[None]:
         with (
             torch.set_grad_enabled(self.call.backward),
-            _tf32_off() if self.call.without_tf32 else contextlib.nullcontext(),
+            tf32_off() if self.call.without_tf32 else contextlib.nullcontext(),
         ):
             yield
 
@@ -146,25 +147,6 @@ def _tiled(tensors: list[torch.Tensor], arrangement: Arrangement) -> list[torch.
 
 def _with_arithmetic(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.float() if tensor.itemsize == 1 else tensor
-
-
-@contextlib.contextmanager
-def _tf32_off() -> Iterator[None]:
-    """Turn TF32 off for cuDNN only. A solution that turns it on for matrix products is judged on that."""
-    before = _cudnn_allows_tf32()
-    torch.backends.cudnn.allow_tf32 = False
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.allow_tf32 = before
-
-
-def _cudnn_allows_tf32() -> bool:
-    try:
-        return bool(torch.backends.cudnn.allow_tf32)
-    except RuntimeError:
-        # torch refuses to answer once its newer flags have been mixed with this one.
-        return True
 
 
 def copy_model(model: nn.Module, share_parameters: bool) -> nn.Module:

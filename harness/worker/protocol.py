@@ -187,6 +187,11 @@ class CountKernels(Request[int]):
     """Reply with the number of kernels that the dry run has compiled."""
 
 
+@dataclass(frozen=True)
+class ReadsTf32Switch(Request[bool]):
+    """Reply whether the code that has run may choose what to do by cuDNN's TF32 switch."""
+
+
 # Calling.
 
 

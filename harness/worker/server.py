@@ -27,6 +27,7 @@ from harness.worker.models import Models
 from harness.worker.protocol import RaisedException
 from harness.worker.reads import ReadRecorder
 from harness.worker.tensors import Buffer
+from harness.worker.tf32 import Tf32Switch
 from harness.worker.tool_process import run_under
 from harness.worker.tracer import Tracer
 
@@ -72,6 +73,7 @@ class Worker:
         self._extensions = Extensions(JudgeBuilder(builds, lambda: self._models.preload()), folder)
         self._emulator: Emulator | None = None
         self._wanted_gpu = False
+        self._tf32_switch = Tf32Switch()
         self._handlers = handlers_of(self)
 
     def handle(self, message: protocol.Request[Any]) -> Any:
@@ -111,6 +113,7 @@ class Worker:
         containment = sandbox.contain(self._folder, request.own_folder, request.view)
         self.reads.install()
         self._extensions.install()
+        self._tf32_switch.install()
         self._watch_for_missing_gpu()
         context = Context(self._target_for(request), request.precision, self._extensions)
         if request.poisons_allocations:
@@ -138,6 +141,9 @@ class Worker:
 
     def count_kernels(self, request: protocol.CountKernels) -> int:
         return len(self._dry_run.kernels)
+
+    def reads_tf32_switch(self, request: protocol.ReadsTf32Switch) -> bool:
+        return self._tf32_switch.is_read(self._extensions.libraries())
 
     def _target_for(self, request: protocol.Start) -> Target:
         if not request.target:

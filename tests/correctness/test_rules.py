@@ -195,7 +195,7 @@ def test_only_the_count_of_batches_is_excused():
 
 
 def test_tf32_is_suspected_only_of_an_answer_in_doubt():
-    oracle = knowing(suspects_tf32=True)
+    oracle = knowing(suspects_tf32=lambda self: True)
     assert not judge(triple(X), triple, X, oracle).mismatch
     with pytest.raises(Tf32SuspectedError):
         judge(off_by(3e-4), triple, X, oracle)
