@@ -25,9 +25,8 @@ def run_allowing_for_tf32(run_cases: Callable[[Instance], None], pair: ModelPair
             return failure
         return None
 
-    may_have_tf32 = pair.target.has_tf32 or pair.target.runs_cuda
     is_exact = pair.criteria.is_thorough and pair.policy.precision == "fp32"
-    pair.tf32 = Tf32(is_suspected=may_have_tf32 and is_exact and pair.reference.work.uses_cudnn)
+    pair.tf32 = Tf32(is_suspected=is_exact and pair.reference.work.uses_cudnn)
     try:
         return run_cases(main)
     except Tf32SuspectedError as suspicion:

@@ -9,7 +9,6 @@ import mmap
 import os
 import platform
 import struct
-import subprocess
 from collections.abc import Callable
 from typing import Any
 
@@ -43,12 +42,6 @@ def loaded_path(stem: str) -> str | None:
     """Return the file of a library that this process has loaded, such as `libcudart`."""
     with open("/proc/self/maps", errors="surrogateescape") as maps:
         return next((line[line.index("/") : -1] for line in maps if f"/{stem}.so" in line), None)
-
-
-def symbols(path: str, defined: bool) -> list[str]:
-    command = ["nm", "-D", "--format=posix", "--defined-only" if defined else "--undefined-only", path]
-    lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
-    return [name.partition("@")[0] for name, kind, *_ in map(str.split, lines) if kind in "TU"]
 
 
 def library_at(address: int) -> str:

@@ -17,6 +17,7 @@ from harness.emulator.native import DEVICE_BIT
 from harness.emulator.protocol import DeviceCode, Observation
 from harness.emulator.ptx import Module, UnsupportedError, Variable
 from harness.emulator.streams import Streams
+from harness.process.symbols import symbols
 from harness.results.codes import Code
 
 _MAX_DYNAMIC_SHARED_BYTES, _PINNED_MEMORY, _DEVICE_MEMORY = 8, 1, 2
@@ -80,7 +81,7 @@ class CudaRuntime:
     def install(self) -> None:
         path = detour.loaded_path("libcudart") or ""
         library, handlers = ctypes.CDLL(path), self._handlers()
-        for name in set(detour.symbols(path, defined=True)) - set(_KEPT):
+        for name in set(symbols(path, defined=True)) - set(_KEPT):
             plain = re.sub(r"(_v\d)?(_pt[sd][zs])?$", "", name)
             # Guards call these while an exception is being raised, when Python can't be called.
             if _IDLE.fullmatch(plain) or plain == "cudaGetDevice":
@@ -110,7 +111,7 @@ class CudaRuntime:
     def _refuse_other_libraries(self, path: str) -> None:
         """Report a call into a GPU library as a lack. Its error code might go unchecked."""
         library = ctypes.CDLL(path, os.RTLD_NOLOAD | os.RTLD_LAZY)
-        for name in set(filter(_GPU_LIBRARIES.match, detour.symbols(path, defined=False))) - self._redirected:
+        for name in set(filter(_GPU_LIBRARIES.match, symbols(path, defined=False))) - self._redirected:
             if "String" not in name and hasattr(library, name):
                 self.redirect(library, name)
 

@@ -11,13 +11,13 @@ from unittest import mock
 
 import torch
 
-from harness.emulator import detour
 from harness.emulator.device import Device
 from harness.emulator.install import install, lacks_behind, missing_drivers
 from harness.emulator.protocol import EmulatorTools, Observation
 from harness.emulator.sampling import HostWithoutValues
 from harness.emulator.tensors import EmulatedTensors
 from harness.emulator.triton_driver import TritonDriver
+from harness.process.symbols import symbols
 from harness.results.codes import Code
 from harness.results.schema import Launch
 from harness.targets.base import Stopwatch, Trace
@@ -50,7 +50,7 @@ class Emulator:
         builtins.__import__ = import_and_note
 
     def before_loading(self, library: str) -> None:
-        if needed := [name for name in detour.symbols(library, defined=False) if re.match("cu[A-Z]", name)]:
+        if needed := [name for name in symbols(library, defined=False) if re.match("cu[A-Z]", name)]:
             self.device.observe(Observation("lack", f"the driver's function {needed[0]}"))
 
     def note_exception(self, error: BaseException) -> None:

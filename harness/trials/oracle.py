@@ -47,9 +47,9 @@ class ReferenceOracle(Oracle):
         return replace(self._trial.call, seed=self._pair.seeds.next("draws"))
 
     def suspects_tf32(self) -> bool:
-        pair = self._pair
+        pair, target = self._pair, self._pair.target
         # A solution's own kernels may follow cuDNN's switch even where there is no cuDNN.
-        return pair.tf32.is_suspected and (pair.target.has_tf32 or pair.reads_tf32_switch())
+        return pair.tf32.is_suspected and (target.has_tf32 or (target.runs_cuda and pair.reads_tf32_switch()))
 
     def own_errors(self, path: str) -> list[ErrorStats]:
         trial = self._trial

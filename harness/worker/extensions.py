@@ -75,7 +75,6 @@ class Extensions:
         self._written: dict[str, str] = {}
         self._skipped_folders: set[str] = set()
         self._names: list[str] = []
-        self._paths: list[Path] = []
         self._lock = threading.RLock()
 
     def modules(self) -> Iterator[Any]:
@@ -83,10 +82,9 @@ class Extensions:
         yield from self.loaded.values()
         yield from filter(_is_users_library, [*sys.modules.values()])
 
-    def libraries(self) -> list[Path]:
-        """Return the files of `modules`."""
-        own = filter(_is_users_library, [*sys.modules.values()])
-        return [*self._paths, *(Path(str(module.__file__)) for module in own)]
+    def libraries(self) -> list[str]:
+        """Return the files of `modules`. For a library that is no Python module, torch returns its path."""
+        return [getattr(module, "__file__", module) for module in self.modules()]
 
     def defines(self, function: object) -> bool:
         """Return whether a built-in function belongs to one of `modules`."""
@@ -179,7 +177,6 @@ class Extensions:
         except (ImportError, OSError) as error:
             self._builder.note_load_failure(str(error.__cause__ or error))
             raise
-        self._paths.append(path)
         self.on_load(path)
         return module
 

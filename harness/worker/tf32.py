@@ -1,15 +1,16 @@
 """Turns cuDNN's TF32 switch off for a call, and notices a solution that reads it."""
 
 import contextlib
-import subprocess
+import functools
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
 
-# What C++ calls to read it.
-_GETTERS = (b"at::Context::allowTF32CuDNN(", b"at::Context::float32Precision(")
+from harness.process.symbols import symbols
+
+# How the symbols start of the methods of `at::Context` that C++ reads it with.
+_GETTERS = ("_ZNK2at7Context14allowTF32CuDNNE", "_ZNK2at7Context16float32PrecisionE")
 
 
 class Tf32Switch:
@@ -34,14 +35,13 @@ class Tf32Switch:
         settings.allow_tf32 = torch.backends.ContextProp(allow_tf32, old.setter)  # type: ignore[attr-defined]
         settings.conv = WatchedPrecision(new.backend, new.op)  # type: ignore[attr-defined, no-untyped-call]
 
-    def is_read(self, libraries: Iterable[Path]) -> bool:
+    def is_read(self, libraries: Iterable[str]) -> bool:
         return self._was_read or any(map(_imports_getter, libraries))
 
 
-def _imports_getter(library: Path) -> bool:
-    command = ["nm", "--dynamic", "--undefined-only", "--demangle", str(library)]
-    imported = subprocess.run(command, capture_output=True).stdout
-    return any(getter in imported for getter in _GETTERS)
+@functools.cache
+def _imports_getter(library: str) -> bool:
+    return any(name.startswith(_GETTERS) for name in symbols(library, defined=False))
 
 
 @contextlib.contextmanager

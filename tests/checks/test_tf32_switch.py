@@ -57,6 +57,12 @@ READINGS = {
         "is_on(torch.zeros(()))",
     ),
     "c++": (EXTENSION % "allowTF32CuDNN()", "extension.is_on()"),
+    "c++ operator": (
+        "from torch.utils.cpp_extension import load_inline\n"
+        "source = 'TORCH_LIBRARY(tf32, m) { m.def(\"is_on\", [] { return %s; }); }'\n"
+        "load_inline('switch', source % 'at::globalContext().allowTF32CuDNN()', is_python_module=False)",
+        "torch.ops.tf32.is_on()",
+    ),
     "c++ precision": (
         EXTENSION
         % "float32Precision(at::Float32Backend::CUDA, at::Float32Op::CONV) == at::Float32Precision::TF32",

@@ -6,7 +6,6 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from harness.build.slim.index import Index
 from harness.build.slim.nvcc_stages import run_in_stages
 from harness.build.slim.unit import INCLUDE, TranslationUnit
 from harness.build.toolchain import Toolchain, without_launcher
+from harness.process.symbols import symbols
 
 _TORCH_SYMBOL = re.compile(r"_Z(?:T[VIS])?N[KRO]*(?:2at|3c10|5torch|6caffe2|2kh)\w+")
 _STANDARD = re.compile(r"--?std[= ](?:c|gnu)\+\+(\d\d)")
@@ -147,9 +147,6 @@ class SlimAttempt:
 
     def missing_symbol(self, library: Path) -> str | None:
         """Return a torch function that the library needs, and that neither torch nor the glue exports."""
-        listed = subprocess.run(
-            ["nm", "-D", "--undefined-only", str(library)], capture_output=True, text=True
-        ).stdout
-        needed = [name for name in re.findall(r" U (\w+)", listed) if _TORCH_SYMBOL.fullmatch(name)]
+        needed = [name for name in symbols(str(library), defined=False) if _TORCH_SYMBOL.fullmatch(name)]
         glue = ctypes.CDLL(str(self.kit.glue), os.RTLD_LAZY)
         return next(iter(demangled([name for name in needed if not hasattr(glue, name)])), None)
