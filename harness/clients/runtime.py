@@ -13,6 +13,7 @@ from harness.build.emulator import emulator_tools
 from harness.build.service import BUILDER_MODULE, BuildService
 from harness.build.toolchain import COMPILER_VARIABLES, find_toolchain
 from harness.clients.access import access_for, quotable_files
+from harness.clients.libraries import LibraryServers, slow_imports
 from harness.clients.worker import WorkerClient
 from harness.process import preloads, resources
 from harness.process.child import ForkRequest, ForkServer
@@ -65,6 +66,7 @@ class Runtime:
         self._preloads: frozenset[Callable[[], None]] = frozenset()
         self._always_passed = set(environment)
         self._fork_server = ForkServer([_WORKER_MODULE, BUILDER_MODULE], environment, cores)
+        self._library_servers = LibraryServers(self._fork_server)
         self.builds = BuildService(self.toolchain, self._fork_server)
 
     def start_worker(
@@ -88,20 +90,36 @@ class Runtime:
             self._preloads |= {preloads.triton}
         # A problem is trusted, and may keep its data anywhere.
         view = self.view(problem, solution, policy) if solution else None
-        variables = passed_variables(policy)
-        variables = self._restored | model_caches(variables) | variables
         emulator = emulator_tools(self.toolchain) if solution and target and target.is_emulated else None
         # The emulator poisons them itself.
         poisons = bool(solution and not emulator) and "memory" in policy.checks
         folder = solution.folder if solution else None
-        return Start(target, policy.precision, folder, view, variables, emulator, poisons)
+        libraries = self.start_libraries(problem, policy, target)
+        return Start(
+            target, policy.precision, folder, view, self._variables(policy), emulator, poisons, libraries
+        )
+
+    def _variables(self, policy: Policy) -> dict[str, str]:
+        variables = passed_variables(policy)
+        return self._restored | model_caches(variables) | variables
+
+    def start_libraries(
+        self, problem: Problem | None, policy: Policy, target: Target | None
+    ) -> tuple[str, ...]:
+        """Start importing the modules that the problem's workers will inherit, and return their names."""
+        # A library may ask at its import whether there is a GPU, and the emulator isn't there yet.
+        libraries = slow_imports(problem) if problem and not (target and target.is_emulated) else ()
+        if libraries:
+            self._library_servers.start(libraries, self._variables(policy))
+        return libraries
 
     def expect_meta_tensors(self) -> None:
         """Have the fork server import what they need, which would take each worker seconds."""
         self._preloads |= {preloads.meta_tensors}
 
     def fork_worker(self, start: Start, policy: Policy, is_reference: bool) -> WorkerClient:
-        child = self._fork_server.fork(ForkRequest(f"{_WORKER_MODULE}:main", policy.limits, self._preloads))
+        request = ForkRequest(f"{_WORKER_MODULE}:main", policy.limits, self._preloads)
+        child = self._library_servers.fork(start.libraries, start.variables, request)
         worker = WorkerClient(child, is_reference, policy.timeout)
         worker.view = start.view
         worker.post(start)
@@ -135,7 +153,7 @@ class Runtime:
 
     def in_real_home(self, path: str) -> Path | None:
         """Return the user's file that a worker was after, if it looked in its own HOME."""
-        found = re.fullmatch(rf"{re.escape(str(self._fork_server.scratch))}/\d+/(.+)", path)
+        found = re.fullmatch(rf"{re.escape(str(self._fork_server.scratch))}/\d+(?:/workers/\d+)?/(.+)", path)
         return Path.home() / found[1] if found else None
 
     def is_lasting(self, path: str) -> bool:
@@ -155,6 +173,7 @@ class Runtime:
         }
 
     def close(self) -> None:
+        self._library_servers.close()
         self._fork_server.close()
 
     def __enter__(self) -> Self:

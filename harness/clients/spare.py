@@ -17,6 +17,9 @@ from harness.spec.solution import Solution
 from harness.targets.base import Target
 from harness.worker.protocol import GetReservedBytes, Start
 
+# A spare worker's context takes memory, so it is made only while this share of the device is free.
+_FREE_SHARE = 0.5
+
 
 @dataclass
 class _Role:
@@ -77,12 +80,21 @@ class SpareWorkers:
         self._runtime.assign(worker, problem, solution, policy, start, progress)
         return worker
 
-    def refill(self) -> None:
+    def expect(self, problem: Problem, solution: Solution, policy: Policy, target: Target) -> None:
+        """Have `refill` start the workers for a first job, which is like this one."""
+        for each in (solution, None):
+            start = self._runtime.start_request(problem, each, policy, target)
+            self._roles.setdefault(not each, _Role(start, policy, is_repeated=True))
+
+    def refill(self, target: Target, lease: DeviceLease) -> None:
         """Start the next worker of each kind whose last two were alike."""
+        has_room = target.free_memory_share() > _FREE_SHARE
         for is_reference, role in self._roles.items():
-            if role.is_repeated and not role.spare:
+            if has_room and role.is_repeated and not role.spare:
                 role.forked_at = time.time()
                 role.spare = self._runtime.fork_worker(role.start, role.policy, is_reference)
+        for spare in self.workers:
+            lease.watch_spare(spare)
 
     def wait(self) -> None:
         """Wait until they are ready, so that they can disturb no timing."""

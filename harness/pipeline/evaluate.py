@@ -10,6 +10,7 @@ from harness.checks.base import Step, skip_on_oom
 from harness.checks.runner import CheckRunner
 from harness.checks.tf32 import run_allowing_for_tf32
 from harness.clients.jit_cache import JitCache
+from harness.clients.libraries import import_here
 from harness.clients.model import ModelClient
 from harness.clients.runtime import Runtime
 from harness.clients.spare import SpareWorkers
@@ -24,6 +25,7 @@ from harness.process.leases import DeviceLease, JudgeSlot, Need, SetAside, Share
 from harness.results.codes import Code
 from harness.results.schema import SOLUTION_FAILURES, EvaluationError, Result
 from harness.spec.job import Job, Progress
+from harness.targets.base import Target
 from harness.timing import measure, noise
 from harness.timing.baselines import COMPILE, Baseline
 from harness.timing.profile import analyse, profile_of
@@ -44,8 +46,6 @@ _PROCESSES_PER_JUDGE, _SPARES_PER_JUDGE = 3, 2
 _MAX_KEPT_BYTES = 1 << 30
 # With less of a shared device free than this, a failure may come from an allocation that nothing checked.
 _LOW_FREE_SHARE = 0.2
-# A spare worker's context takes memory, so it is made only while this share of the device is free.
-_SPARE_FREE_SHARE = 0.5
 
 
 @contextlib.contextmanager
@@ -60,6 +60,12 @@ def too_large_is_not_run(memory: DeviceMemory) -> Iterator[None]:
             " Shrink the problem with --set."
         )
         raise EvaluationError("not_run", Code.OUT_OF_MEMORY, message) from None
+
+
+def lease_for(job: Job, target: Target, slot: JudgeSlot | None, progress: Progress) -> DeviceLease:
+    if slot:
+        return SharedDeviceLease(target.uuid or target.type, progress, slot, target, job.patience)
+    return DeviceLease(target.uuid, progress)
 
 
 class Evaluation:
@@ -82,11 +88,7 @@ class Evaluation:
     ) -> None:
         self.job, self.slot, self.target = job, slot, session.target
         self._runtime, self._result, self._session, self._progress = runtime, result, session, progress
-        self._lease = (
-            SharedDeviceLease(self.target.uuid or self.target.type, progress, slot, self.target, job.patience)
-            if slot
-            else DeviceLease(self.target.uuid, progress)
-        )
+        self._lease = lease_for(job, self.target, slot, progress)
         self.may_not_run = self.target.may_not_run(job.solution)
         self.is_reference_warm = False
         self.probed: Probed | None = None
@@ -166,6 +168,8 @@ class Evaluation:
     def start_workers(self) -> None:
         job, seeds = self.job, Seeds(self._result.seed or 0, self.job.shares_seed)
         self.target.check_usable(self._result)
+        # The judge needs them too, to draw inputs, and would otherwise only wait for the workers' copy.
+        import_here(self._runtime.start_libraries(job.problem, job.policy, self.target))
         # The solution starts first, so that it compiles while everything else is made ready.
         self._solution = self._start_solution(seeds)
         self._result.build = self._solution.worker.builds.record
@@ -181,10 +185,7 @@ class Evaluation:
         )
         self.checks = CheckRunner(CHECKS, self.pair)
         self.target.activate()
-        if self.target.free_memory_share() > _SPARE_FREE_SHARE:
-            self._spares.refill()
-        for spare in self._spares.workers:
-            self._lease.watch_spare(spare)
+        self._spares.refill(self.target, self._lease)
 
     def _start_solution(self, seeds: Seeds) -> ModelClient:
         job = self.job

@@ -5,10 +5,11 @@ import dataclasses
 
 from harness import targets
 from harness.checks.audit import audit
+from harness.clients.libraries import import_here
 from harness.clients.runtime import Runtime
 from harness.clients.spare import SpareWorkers
 from harness.pipeline.emulation import Emulation
-from harness.pipeline.evaluate import Evaluation, too_large_is_not_run
+from harness.pipeline.evaluate import Evaluation, lease_for, too_large_is_not_run
 from harness.pipeline.stages import (
     recording,
     require_set_rules,
@@ -51,6 +52,21 @@ class Judge:
         self._session: ReferenceSession | None = None
         self._spares = SpareWorkers(runtime)
 
+    def prepare(self, job: Job) -> None:
+        """Start what a first job like this one needs, while that is built. The job reports any failure."""
+        with contextlib.suppress(Exception):
+            target = targets.choose(job.options.device, job.solution, job.problem)
+            if target.is_emulated:
+                return
+            with contextlib.closing(lease_for(job, target, self._slot, no_progress)) as lease:
+                lease.acquire(Need.CPU)
+                target.check_usable(Result())
+                self._spares.expect(job.problem, job.solution, job.policy, target)
+                import_here(self._runtime.start_libraries(job.problem, job.policy, target))
+                self._spares.refill(target, lease)
+                target.activate()
+                self._spares.wait()
+
     def evaluate(self, job: Job, progress: Progress = no_progress, rejection: Result | None = None) -> Result:
         """Raise UsageError for an unknown case or constant. Every other failure ends in a status.
 
@@ -79,7 +95,7 @@ class Judge:
                 result.containment = rejection.containment
                 raise EvaluationError.of_compiler(rejection.build.diagnostics[0])
 
-            def prepare(job: Job) -> Evaluation:
+            def evaluation_of(job: Job) -> Evaluation:
                 session = self._session_for(job, target)
                 evaluations[:] = [
                     Evaluation(self._runtime, job, result, session, self._spares, self._slot, progress)
@@ -87,9 +103,9 @@ class Judge:
                 return evaluations[0]
 
             if target.is_emulated:
-                Emulation(self._runtime, job, result, target, progress).run(prepare)
+                Emulation(self._runtime, job, result, target, progress).run(evaluation_of)
             else:
-                prepare(job).run()
+                evaluation_of(job).run()
             if evaluations[0].probed:
                 conclude(job, result, evaluations[0].probed)
             if target.runs_cuda and not target.watches_accesses:

@@ -286,6 +286,23 @@ class ForkRequest:
     preloads: Collection[Callable[[], None]] = ()
 
 
+def request_fork(server: Child, request: ForkRequest) -> Fork:
+    """Only one thread at a time may ask a server."""
+    (main, requests, control), child_ends = zip(*(socket.socketpair() for _ in range(3)), strict=True)
+    output, child_output = os.pipe()
+    try:
+        server.send(request, [*(end.fileno() for end in child_ends), child_output])
+        pid: int = server.receive_trusted()
+    except ChildExitError:
+        os.close(output)
+        raise
+    finally:
+        os.close(child_output)
+        for end in child_ends:
+            end.close()
+    return Fork(pid, main, requests, control, output)
+
+
 class ForkServer:
     """The handle on a process that imports `modules` once, and then forks children in milliseconds.
 
@@ -310,23 +327,14 @@ class ForkServer:
         )
 
     def fork(self, request: ForkRequest) -> Fork:
-        (main, requests, control), child_ends = zip(*(socket.socketpair() for _ in range(3)), strict=True)
-        output, child_output = os.pipe()
         try:
             with self._lock:
                 if not self._server.is_running and self._server.channel.is_open:
                     self.restart()
-                self._server.send(request, [*(end.fileno() for end in child_ends), child_output])
-                pid: int = self._server.receive_trusted()
+                return request_fork(self._server, request)
         except ChildExitError as error:
-            os.close(output)
             message = f"The fork server {error}. Run `doctor`.\n{self._server.output()[-500:]}"
             raise EvaluationError("harness_error", Code.INTERNAL_ERROR, message) from None
-        finally:
-            os.close(child_output)
-            for end in child_ends:
-                end.close()
-        return Fork(pid, main, requests, control, output)
 
     def restart(self) -> None:
         """End the server and all of its children, and start another."""

@@ -205,8 +205,13 @@ def _kill_group(pid: int) -> None:
             kill(pid, signal.SIGKILL)
 
 
+def serve(parent: Channel, scratch: Path) -> None:
+    """Make this process a fork server, whose children get folders in `scratch`. It never returns."""
+    _Server(parent, scratch).serve()
+
+
 def main(parent: Channel, scratch: str, *modules: str) -> None:
     with parent.exit_on_hangup(), without_collection():
         for module in modules:
             importlib.import_module(module)
-    _Server(parent, Path(scratch)).serve()
+    serve(parent, Path(scratch))

@@ -17,6 +17,9 @@ from harness.spec.job import Job, Progress, new_seed, no_progress
 if TYPE_CHECKING:
     from harness.scheduling.cluster import Cluster
 
+# Judges get ready for this many while the first are built. One GPU has no more judges.
+_FIRST_JOBS = 8
+
 
 class BatchScheduler(Scheduler):
     """No process starts until there is a job. Any number of threads may call `evaluate_batch`."""
@@ -53,9 +56,12 @@ class BatchScheduler(Scheduler):
             return dataclasses.replace(job, options=options, shares_seed=True)
 
         # A job that comes alone has nobody to share with.
-        first = list(itertools.islice(tasks, 2))
+        first = list(itertools.islice(tasks, _FIRST_JOBS))
         jobs = ((seeded(job) if first[1:] else job, done) for job, done in itertools.chain(first, tasks))
-        self.evaluate_all(jobs, lambda judge_count: self._discover(judge_count, progress), progress)
+        first_jobs = [job for job, _ in first]
+        self.evaluate_all(
+            jobs, lambda judge_count: self._discover(judge_count, first_jobs, progress), progress
+        )
 
     def evaluate_one(self, job: Job, progress: Progress = no_progress) -> Result:
         """Evaluate a job beside those of other threads."""
@@ -66,13 +72,15 @@ class BatchScheduler(Scheduler):
             return error_result(error, job.problem, job.solution, job.policy)
         return results[0]
 
-    def _discover(self, judge_count: int, progress: Progress) -> list[Pool]:
+    def _discover(self, judge_count: int, first_jobs: list[Job], progress: Progress) -> list[Pool]:
         with self._discovering:
             if self._cluster:
                 return self._cluster.discover(judge_count)
             assert self._local
             if not self._has_added_local:
-                self._local.warm_up(self._progress if progress is no_progress else progress)
+                self._local.warm_up(
+                    self._progress if progress is no_progress else progress, first_jobs=first_jobs
+                )
                 self.add_pool(self._local)
                 self._has_added_local = True
             return []

@@ -48,6 +48,11 @@ class JudgeProcess:
             child.send(slot)
         return child
 
+    def prepare(self, job: Job) -> None:
+        """Have it get ready for a job like this one. This doesn't wait for that."""
+        with contextlib.suppress(ChildExitError):
+            self.start().send(job)
+
     def evaluate(self, job: Job, progress: Progress = no_progress, rejection: Result | None = None) -> Result:
         raise_if_cancelled()
         child, is_reusable = self.start(), False
@@ -94,7 +99,10 @@ def main(parent: Channel) -> None:
 
         judge = Judge(runtime, parent.receive_pickled())
         while True:
-            job, rejection = parent.receive_pickled()
+            if isinstance(request := parent.receive_pickled(), Job):
+                judge.prepare(request)
+                continue
+            job, rejection = request
             result = judge.evaluate(job, send, rejection)
             is_reusable = result.status != "harness_error"
             # A fault in a kernel that `get_inputs` ran breaks this process's CUDA context for good.

@@ -5,7 +5,7 @@ import dataclasses
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from harness import targets
@@ -54,6 +54,10 @@ def _physical_core(core: int) -> tuple[int, int]:
         siblings = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list").read_text()
         return int(re.split(r"[-,]", siblings)[0]), core
     return core, core
+
+
+def _on(target: Target, job: Job) -> Job:
+    return dataclasses.replace(job, options=dataclasses.replace(job.options, device=str(target)))
 
 
 class LocalPool:
@@ -110,12 +114,14 @@ class LocalPool:
                 "harness_error", Code.INTERNAL_ERROR, "This evaluator has been closed. Make a new one."
             )
 
-    def warm_up(self, progress: Progress, judges: bool = True) -> None:
-        """Start the judges and prepare the slim headers, before the first job."""
+    def warm_up(self, progress: Progress, judges: bool = True, first_jobs: Sequence[Job] = ()) -> None:
+        """Start the judges and prepare the slim headers. A judge gets ready for each of the first jobs."""
         for process in self._processes if judges else ():
             process.start()
+        for number, job in enumerate(first_jobs[: len(self.judges)]):
+            self._processes[number].prepare(_on(self._target_for(job, number), job))
         if judges and any(judge.is_shared for judge in self.judges):
-            self._memory_estimator().warm_up()
+            self._memory_estimator().warm_up(first_jobs[:1])
         if self.runtime.toolchain.missing_tool(with_cuda=False) is None:
             self.runtime.builds.kit(progress)
 
@@ -135,9 +141,7 @@ class LocalPool:
         self, number: int, job: Job, compiled: Compiled | None, isolation: Isolation, progress: Progress
     ) -> Result:
         own_device, process = self.judges[number].device, self._processes[number]
-        preferred = targets.choose(self._device_name, job.solution, job.problem)
-        target = preferred if preferred.runs_on_host else targets.choose(own_device)
-        job = dataclasses.replace(job, options=dataclasses.replace(job.options, device=str(target)))
+        target = self._target_for(job, number)
         # A timing that has no cores of its own can't be taken while anything is being built.
         with self._holding_machine(
             isolation is Isolation.MACHINE or target.runs_on_host or not self._build_cores
@@ -149,7 +153,11 @@ class LocalPool:
                 )
                 if is_cleared and judge.device == own_device:
                     other.close()
-            return process.evaluate(job, progress, compiled.rejection if compiled else None)
+            return process.evaluate(_on(target, job), progress, compiled.rejection if compiled else None)
+
+    def _target_for(self, job: Job, number: int) -> Target:
+        preferred = targets.choose(self._device_name, job.solution, job.problem)
+        return preferred if preferred.runs_on_host else targets.choose(self.judges[number].device)
 
     @contextlib.contextmanager
     def _holding_machine(self, exclusive: bool) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import threading
+from collections.abc import Iterable
 
 from harness.clients.runtime import Runtime
 from harness.clients.worker import WorkerClient, WorkerError
@@ -37,9 +38,12 @@ class MemoryEstimator:
                 self._known[key] = self._known.get(key) or self._of_largest_case(job)
         return _CONTEXT_BYTES + self._known[key] * (2 if job.checks_gradients else 1)
 
-    def warm_up(self) -> None:
+    def warm_up(self, first_jobs: Iterable[Job]) -> None:
+        """Start the worker, and then these jobs' estimates, without waiting for those."""
         with self._lock, contextlib.suppress(EvaluationError):
             self._started_worker()
+        for job in first_jobs:
+            threading.Thread(target=self.bytes_for, args=(job,), daemon=True).start()
 
     def _started_worker(self) -> WorkerClient:
         if self._worker is None:

@@ -86,6 +86,8 @@ class Start(Request[dict[str, bool]]):
     emulator: EmulatorTools | None = None
     # Whether memory from cudaMalloc starts as NaN, outside timed calls.
     poisons_allocations: bool = False
+    # Modules that the worker inherits, if they can be imported before it is forked.
+    libraries: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -131,6 +131,9 @@ class Worker:
             Tools(self._builds, self._folder),
         ):
             self._handlers |= handlers_of(part)
+        if not request.target:
+            # It has no device to wait for.
+            self._handlers[protocol.Settle] = lambda request: None
         return containment
 
     def start_dry_run(self, request: protocol.StartDryRun) -> None:

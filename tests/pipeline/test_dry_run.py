@@ -59,6 +59,12 @@ def test_every_configuration_that_an_autotuner_would_try_is_compiled(compiled, b
     assert (result.status, result.build.path, result.build.count) == ("compiled", "triton", count)
 
 
+@pytest.mark.parametrize("later", ["raise ValueError", "return launch(x) if x.sum() > 0 else x"])
+def test_the_kernels_are_kept_though_the_call_cannot_go_on(compiled, later):
+    result = compiled(source(f"launch(x)\n{later}"))
+    assert (result.status, result.build.count, len(result.build.keys)) == ("compiled", 2, 1)
+
+
 @pytest.mark.parametrize(
     ("fault", "line"),
     [

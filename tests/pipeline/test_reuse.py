@@ -60,6 +60,16 @@ def test_a_spare_worker_judges_one_solution_and_its_death_fails_none(judge, writ
     assert evaluate(solution_source()).status == "pass"
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_judge_that_was_told_of_its_first_job_has_the_workers_ready(judge, write, device):
+    problem = load_problem(write("problem.py", DOUBLING))
+    job = Job(problem, solution_from_text(TELLS_ITS_ID), BRIEF, Options(device))
+    judge.prepare(job)
+    solution, reference = spare_pid(judge), spare_pid(judge, is_reference=True)
+    assert f"<{solution}>" in judge.evaluate(job).findings[0].message
+    assert judge._session.client.worker.child.pid == reference
+
+
 def test_a_spare_worker_never_sees_an_old_file(judge, write):
     problem = load_problem(write("problem.py", DOUBLING))
     path = write("mine.py", solution_source("return x * FACTOR", "from factors import FACTOR"))
