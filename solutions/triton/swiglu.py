@@ -6,6 +6,7 @@ import triton.language as tl
 from torch import nn
 
 BLOCK = 2048
+WARPS = 8
 
 
 @triton.jit
@@ -25,5 +26,5 @@ class ModelNew(nn.Module):
         width = x.shape[-1] // 2
         out = x.new_empty(*x.shape[:-1], width)
         blocks = out.numel() // width * triton.cdiv(width, BLOCK)
-        gate_rows[(blocks,)](x.contiguous(), out, width, BLOCK, num_warps=8)
+        gate_rows[(blocks,)](x.contiguous(), out, width, BLOCK, num_warps=WARPS)
         return out
