@@ -94,7 +94,7 @@ class Runtime:
         # The emulator poisons them itself.
         poisons = bool(solution and not emulator) and "memory" in policy.checks
         folder = solution.folder if solution else None
-        libraries = self.start_libraries(problem, policy, target)
+        libraries = self.start_libraries(problem, policy)
         return Start(
             target, policy.precision, folder, view, self._variables(policy), emulator, poisons, libraries
         )
@@ -103,12 +103,9 @@ class Runtime:
         variables = passed_variables(policy)
         return self._restored | model_caches(variables) | variables
 
-    def start_libraries(
-        self, problem: Problem | None, policy: Policy, target: Target | None
-    ) -> tuple[str, ...]:
+    def start_libraries(self, problem: Problem | None, policy: Policy) -> tuple[str, ...]:
         """Start importing the modules that the problem's workers will inherit, and return their names."""
-        # A library may ask at its import whether there is a GPU, and the emulator isn't there yet.
-        libraries = slow_imports(problem) if problem and not (target and target.is_emulated) else ()
+        libraries = slow_imports(problem) if problem else ()
         if libraries:
             self._library_servers.start(libraries, self._variables(policy))
         return libraries

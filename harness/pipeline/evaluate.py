@@ -169,7 +169,7 @@ class Evaluation:
         job, seeds = self.job, Seeds(self._result.seed or 0, self.job.shares_seed)
         self.target.check_usable(self._result)
         # The judge needs them too, to draw inputs, and would otherwise only wait for the workers' copy.
-        import_here(self._runtime.start_libraries(job.problem, job.policy, self.target))
+        import_here(self._runtime.start_libraries(job.problem, job.policy))
         # The solution starts first, so that it compiles while everything else is made ready.
         self._solution = self._start_solution(seeds)
         self._result.build = self._solution.worker.builds.record

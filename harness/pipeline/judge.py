@@ -62,7 +62,7 @@ class Judge:
                 lease.acquire(Need.CPU)
                 target.check_usable(Result())
                 self._spares.expect(job.problem, job.solution, job.policy, target)
-                import_here(self._runtime.start_libraries(job.problem, job.policy, target))
+                import_here(self._runtime.start_libraries(job.problem, job.policy))
                 self._spares.refill(target, lease)
                 target.activate()
                 self._spares.wait()

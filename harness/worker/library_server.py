@@ -42,4 +42,4 @@ def _fork_works() -> bool:
             cuda_driver.call("cuInit", 0)
     except cuda_driver.DriverError as error:
         os._exit(error.code == cuda_driver.NOT_INITIALIZED)
-    os._exit(0)
+    os._exit(torch.cuda._is_in_bad_fork())
