@@ -5,11 +5,13 @@ a status, finding codes, `custom` where its own kernel must be seen to run, and 
 """
 
 import ast
+import contextlib
 import dataclasses
 
 import pytest
-from conftest import GALLERY, codes, gallery_entry, judge
+from conftest import GALLERY, codes, gallery_entry
 
+from harness.pipeline.judge import Judge
 from harness.spec.catalog import find_policy
 from harness.spec.job import Job, Options
 from harness.spec.policy import TimingPolicy
@@ -45,8 +47,15 @@ def entries():
                     )
 
 
+@pytest.fixture(scope="module")
+def judge(runtime):
+    """One judge takes them all, as in an `Evaluator`, so no entry may leave anything behind for the next."""
+    with contextlib.closing(Judge(runtime)) as made:
+        yield made
+
+
 @pytest.mark.parametrize(("path", "name", "expects", "device"), list(entries()))
-def test_entry_gets_its_verdict(runtime, request, path, name, expects, device):
+def test_entry_gets_its_verdict(judge, request, path, name, expects, device):
     status, *wanted = expects.split()
     problem, solution = gallery_entry(path.name, name)
     policy = dataclasses.replace(find_policy("strict"), precision="tf32" if "--tf32" in wanted else "fp32")
@@ -55,7 +64,7 @@ def test_entry_gets_its_verdict(runtime, request, path, name, expects, device):
         policy = dataclasses.replace(policy, timing=TimingPolicy(warmup_seconds=0.01, budget_seconds=0.05))
     for seed in range(request.config.getoption("seeds")):
         options = Options(device, seed=seed, backward="--backward" in wanted)
-        result = judge(runtime, Job(problem, solution, policy, options))
+        result = judge.evaluate(Job(problem, solution, policy, options))
         assert result.status == status, result.findings
         assert {word for word in wanted if word[0] != "-"} - {"custom"} <= set(codes(result)), result.findings
         assert (result.timing is not None) == (status == "pass" and device != "emulated")

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import itertools
 import linecache
+import marshal
 import math
 import os
 import re
@@ -339,20 +340,37 @@ class _OwnFile(ast.NodeTransformer):
 
 
 def execute_problem(module: types.ModuleType, problem: Problem, constants: Mapping[str, Any]) -> None:
-    """Run the problem in `module`. A constant is set again after its assignment, so derived ones follow."""
-    tree = _OwnFile(problem.path).visit(ast.parse(problem.source, str(problem.path)))
-    body = []
-    for statement in tree.body:
-        changed = [name for name in bound_names(statement) if name in constants]
-        overrides = "\n".join(f"{name} = {_OVERRIDES}[{name!r}]" for name in changed)
-        body += [statement, *ast.parse(overrides).body]
-    tree.body = body
+    """Run the problem in `module`, with `constants` changed."""
+    code = marshal.loads(_compiled(problem.source, problem.path))
     vars(module)[_OVERRIDES] = constants
     project_imports.activate(problem.import_paths or [problem.path.absolute().parent])
-    execute(module, tree, problem.path, problem.source)
+    _run(module, code, problem.source)
 
 
-def execute(module: types.ModuleType, tree: ast.Module, path: Path, source: str) -> None:
+@functools.lru_cache(maxsize=16)
+def _compiled(source: str, path: Path) -> bytes:
+    """A changed constant is set again after its assignment, so that derived ones follow.
+
+    Every probe runs the problem anew. Each run must get code objects of its own, because `torch.compile`
+    counts their recompilations.
+    """
+    tree = _OwnFile(path).visit(ast.parse(source, str(path)))
+    body = []
+    for statement in tree.body:
+        overrides = (
+            f"if {name!r} in {_OVERRIDES}: {name} = {_OVERRIDES}[{name!r}]" for name in bound_names(statement)
+        )
+        body += [statement, *ast.parse("\n".join(overrides)).body]
+    tree.body = body
+    return marshal.dumps(compile(tree, str(path), "exec", dont_inherit=True))
+
+
+def execute(module: types.ModuleType, source: str, path: Path) -> None:
+    _run(module, compile(source, str(path), "exec", dont_inherit=True), source)
+
+
+def _run(module: types.ModuleType, code: types.CodeType, source: str) -> None:
     # Triton reads a kernel's source back, and must get the text that is being judged.
-    linecache.cache[str(path)] = (len(source), None, source.splitlines(keepends=True), str(path))
-    exec(compile(tree, str(path), "exec", dont_inherit=True), vars(module))
+    path = code.co_filename
+    linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
+    exec(code, vars(module))

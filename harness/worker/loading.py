@@ -1,6 +1,5 @@
 """Imports a worker's problem and solution, once for each set of constants."""
 
-import ast
 import types
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -99,7 +98,7 @@ class ModelLoader:
             if self.problem.path != solution.path:
                 vars(module).pop("ModelNew", None)
         self._activate(solution)
-        execute(module, ast.parse(solution.source, str(solution.path)), solution.path, solution.source)
+        execute(module, solution.source, solution.path)
         self._first_solution_module = self._first_solution_module or module
         return module
 

@@ -1,6 +1,5 @@
 """Turns one workload of a definition into models, inputs and a check. This imports torch."""
 
-import ast
 import collections
 import functools
 import math
@@ -107,7 +106,7 @@ class Workload:
         for name in (name for name in axes if name not in self._sizes):
             self._sizes[name] = int(eval(axes[name]["expression"], {}, self._sizes))
         module = new_module(f"reference_{digest(definition['reference'])[:16]}", Path(path))
-        execute(module, ast.parse(definition["reference"]), Path(path), definition["reference"])
+        execute(module, definition["reference"], Path(path))
         self._reference = vars(module)
         self._outputs = [(self._shape(each), _dtype(each)) for each in definition["outputs"].values()]
 
