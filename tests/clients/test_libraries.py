@@ -1,6 +1,7 @@
 """Workers inherit a problem's slow libraries, unless importing them would harm a fork."""
 
 import contextlib
+import os
 import sys
 
 import psutil
@@ -28,7 +29,7 @@ def installed(write, tmp_path, monkeypatch):
         for package in ("transformers", "transformers/models"):
             write(f"{place}/{package}/__init__.py", "")
         write(f"{place}/transformers/models/tiny.py", f"import os, torch\nIMPORTER = os.getpid()\n{text}")
-        monkeypatch.setenv("PYTHONPATH", str(tmp_path / place))
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path / place), prepend=os.pathsep)
         monkeypatch.syspath_prepend(tmp_path / place)
         with pytest.MonkeyPatch.context() as patch, Runtime() as runtime:
             for name in [name for name in sys.modules if name.partition(".")[0] == "transformers"]:
