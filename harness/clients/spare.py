@@ -1,6 +1,7 @@
 """Keeps fresh workers ready for the next job, with their device contexts made. Imports no torch."""
 
 import contextlib
+import math
 import os
 import time
 from collections.abc import Iterable
@@ -10,12 +11,12 @@ from pathlib import Path
 from harness.clients.runtime import Runtime
 from harness.clients.worker import WorkerClient, WorkerError
 from harness.process.leases import DeviceLease
-from harness.spec.job import Progress
+from harness.spec.job import Job, Progress
 from harness.spec.policy import Policy
 from harness.spec.problem import Problem
 from harness.spec.solution import Solution
 from harness.targets.base import Target
-from harness.worker.protocol import GetReservedBytes, Start
+from harness.worker.protocol import GetReservedBytes, Reset, Start
 
 # A spare worker's context takes memory, so it is made only while this share of the device is free.
 _FREE_SHARE = 0.5
@@ -47,10 +48,15 @@ class SpareWorkers:
         self._runtime = runtime
         # By whether the worker is a reference's.
         self._roles: dict[bool, _Role] = {}
+        self._used: WorkerClient | None = None
 
     @property
     def workers(self) -> list[WorkerClient]:
-        return [role.spare for role in self._roles.values() if role.spare]
+        return list(filter(None, [*(role.spare for role in self._roles.values()), self._used]))
+
+    @property
+    def has_used_worker(self) -> bool:
+        return self._used is not None
 
     def take(
         self,
@@ -80,6 +86,31 @@ class SpareWorkers:
         self._runtime.assign(worker, problem, solution, policy, start, progress)
         return worker
 
+    def take_for(self, job: Job, target: Target, lease: DeviceLease, progress: Progress) -> WorkerClient:
+        """Return a worker for the job's solution. It has run another only if the job allows that."""
+        used, self._used = self._used, None
+        if used:
+            lease.watch(used)
+            start = self._runtime.start_request(job.problem, job.solution, job.policy, target)
+            if job.shares_worker and self._roles[False].matches(start, job.policy) and _answers(used):
+                # A check may have shortened them.
+                used.timeout, used.call_timeout = job.policy.timeout, math.inf
+                self._runtime.assign(used, job.problem, job.solution, job.policy, start, progress)
+                return used
+            used.close()
+        return self.take(job.problem, job.solution, job.policy, target, lease, progress)
+
+    def keep(self, worker: WorkerClient, lease: DeviceLease) -> None:
+        """Keep a worker whose solution has passed, for the next job that may share it. Or else close it."""
+        # A library can't be unloaded, and the next of its name would miss the cache.
+        if not worker.builds.record.count:
+            with contextlib.suppress(WorkerError):
+                worker.ask(Reset())
+                lease.watch_spare(worker)
+                self._used = worker
+                return
+        worker.close()
+
     def expect(self, problem: Problem, solution: Solution, policy: Policy, target: Target) -> None:
         """Have `refill` start the workers for a first job, which is like this one."""
         for each in (solution, None):
@@ -105,6 +136,9 @@ class SpareWorkers:
     def close(self) -> None:
         for role in self._roles.values():
             role.close()
+        if self._used:
+            self._used.close()
+        self._used = None
 
 
 def _unchanged_since(files: Iterable[Path], moment: float) -> bool:

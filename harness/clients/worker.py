@@ -89,7 +89,7 @@ class WorkerClient:
         self._stops_when_idle = False
 
     def assign(self, files: dict[Path, str], build: Callable[[BuildRequest], FinishedBuild]) -> None:
-        """Say, once, which files of the user's it is going to run, and who builds for it."""
+        """Say which files of the user's it is going to run, and who builds for it."""
         self._files = {str(path): text for path, text in files.items()}
         self.builds.start(build, files)
 

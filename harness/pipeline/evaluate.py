@@ -90,7 +90,7 @@ class Evaluation:
         self._runtime, self._result, self._session, self._progress = runtime, result, session, progress
         self._lease = lease_for(job, self.target, slot, progress)
         self.may_not_run = self.target.may_not_run(job.solution)
-        self.is_reference_warm = False
+        self.is_reference_warm = self._has_passed = False
         self.probed: Probed | None = None
         self._solution: ModelClient | None = None
         self._memory = DeviceMemory(session)
@@ -114,7 +114,7 @@ class Evaluation:
             with too_large_is_not_run(self._memory), self._reporting_low_memory():
                 for stage in STAGES:
                     self._run_stage(stage)
-            keep_reference = True
+            keep_reference = self._has_passed = True
         except EvaluationError as error:
             keep_reference = error.status in SOLUTION_FAILURES
             raise
@@ -189,14 +189,21 @@ class Evaluation:
 
     def _start_solution(self, seeds: Seeds) -> ModelClient:
         job = self.job
-        worker = self._spares.take(
-            job.problem, job.solution, job.policy, self.target, self._lease, self._progress
-        )
-        client = self._cleanup.enter_context(contextlib.closing(ModelClient(worker, self.target)))
+        worker = self._spares.take_for(job, self.target, self._lease, self._progress)
+        client = ModelClient(worker, self.target)
+        self._cleanup.callback(self._release_solution, client)
         self._jit_cache.restore(worker)
         constants = self._session.workload.constants
         self._import = worker.post(Load(job.problem, job.solution, constants, seeds.fixed("load")))
         return client
+
+    def _release_solution(self, client: ModelClient) -> None:
+        is_shared = self.job.shares_worker and self.target.has_times
+        if is_shared and self._has_passed and client is self._memory.solution:
+            self._spares.keep(client.worker, self._lease)
+            client.buffers.clear()
+        else:
+            client.close()
 
     def import_solution(self) -> None:
         with self._not_run_without_gpu():
@@ -376,6 +383,10 @@ def _is_timed(state: Evaluation) -> bool:
     return state.job.policy.timing.enabled
 
 
+def _is_traced(state: Evaluation) -> bool:
+    return not state.job.shares_worker
+
+
 def _is_probed(state: Evaluation) -> bool:
     return state.job.policy.probes != "none"
 
@@ -385,7 +396,7 @@ def _has_baselines(state: Evaluation) -> bool:
 
 
 def _profiles_a_gpu(state: Evaluation) -> bool:
-    return state.job.options.profile and not state.target.runs_on_host
+    return _is_traced(state) and state.job.options.profile and not state.target.runs_on_host
 
 
 _CPU, _SHARED, _ALONE = Need.CPU, Need.SHARED_DEVICE, Need.EXCLUSIVE_DEVICE
@@ -403,7 +414,7 @@ STAGES: tuple[Stage[Evaluation], ...] = (
     _check_stage("check", "checking", _ALONE, Step.EXCLUSIVE),
     Stage("time", "timing", _ALONE, Evaluation.time, _is_timed),
     # The device is kept from the timing on, because pausing the other judges again is slower than tracing.
-    Stage("profile", "finding which kernels ran", _ALONE, Evaluation.profile),
+    Stage("profile", "finding which kernels ran", _ALONE, Evaluation.profile, _is_traced),
     Stage("profile", "reading the GPU's counters", _ALONE, Evaluation.analyse_kernels, _profiles_a_gpu),
     Stage("time", "comparing the timed calls", _SHARED, Evaluation.compare_timed_calls, _is_timed),
     _check_stage("check", "trying extreme inputs", _SHARED, Step.LAST),

@@ -72,6 +72,12 @@ class Judge:
 
         `rejection` is a builder's result that settles the verdict. No worker is started then.
         """
+        is_reused = job.shares_worker and self._spares.has_used_worker and not rejection
+        result = self._evaluate(job, progress, rejection)
+        # What an earlier solution left in the worker may be the cause. That worker has gone now.
+        return self._evaluate(job, progress, None) if is_reused and result.status != "pass" else result
+
+    def _evaluate(self, job: Job, progress: Progress, rejection: Result | None) -> Result:
         result = new_result(job.problem, job.solution, job.policy)
         result.versions = self._runtime.versions
         result.seed = new_seed() if job.options.seed is None else job.options.seed

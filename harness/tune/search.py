@@ -13,7 +13,6 @@ from harness.results.schema import Result
 from harness.results.weighting import weighted_speedup
 from harness.scheduling.batch_scheduler import BatchScheduler
 from harness.spec.job import ALL_CASES, Job, Progress
-from harness.spec.policy import Policy
 from harness.spec.tuning import tuned
 
 MAX_CONFIGURATIONS = 1024
@@ -85,9 +84,7 @@ def tune(configurations: list[Configuration], scheduler: BatchScheduler, progres
     if len(configurations) <= MAX_FULLY_JUDGED:
         judge(configurations, "tuning")
     else:
-        judge(
-            configurations, "tuning roughly", lambda job: dataclasses.replace(job, policy=_rough(job.policy))
-        )
+        judge(configurations, "tuning roughly", _rough)
         for each in configurations:
             each.is_dropped = each.result.status == "pass"
     while True:
@@ -119,18 +116,20 @@ def _with_new_seed(job: Job) -> Job:
     )
 
 
-def _rough(policy: Policy) -> Policy:
+def _rough(job: Job) -> Job:
+    """A new process, with its context on the GPU, would take longer than all the rest of this."""
     timing = dataclasses.replace(
-        policy.timing, warmup_seconds=0.02, budget_seconds=0.1, min_rounds=6, max_rounds=10
+        job.policy.timing, warmup_seconds=0.02, budget_seconds=0.1, min_rounds=6, max_rounds=10
     )
-    return dataclasses.replace(
-        policy,
-        name=f"{policy.name}-rough",
+    policy = dataclasses.replace(
+        job.policy,
+        name=f"{job.policy.name}-rough",
         timing=timing,
         probes="none",
         check_accesses=False,
         file_hash=None,
     )
+    return dataclasses.replace(job, policy=policy, shares_worker=True)
 
 
 def _finalists(rough: Sequence[Configuration]) -> list[Configuration]:

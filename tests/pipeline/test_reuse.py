@@ -6,7 +6,7 @@ import os
 import signal
 
 import pytest
-from conftest import BRIEF, DOUBLING, codes, solution_source
+from conftest import BRIEF, DOUBLING, RIGHT, codes, solution_source
 
 from harness.pipeline.judge import Judge
 from harness.process.leases import JudgeSlot
@@ -68,6 +68,31 @@ def test_a_judge_that_was_told_of_its_first_job_has_the_workers_ready(judge, wri
     solution, reference = spare_pid(judge), spare_pid(judge, is_reference=True)
     assert f"<{solution}>" in judge.evaluate(job).findings[0].message
     assert judge._session.client.worker.child.pid == reference
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_only_jobs_that_allow_it_share_a_worker_and_none_fails_for_that(judge, write, device):
+    problem = load_problem(write("problem.py", DOUBLING))
+
+    def worker_after(forward="return x + x", top="", shares=True, status="pass"):
+        solution = solution_from_text(solution_source(forward, top))
+        result = judge.evaluate(Job(problem, solution, BRIEF, Options(device), shares_worker=shares))
+        assert (result.status, bool(result.timing)) == (status, status == "pass"), result.findings
+        return judge._spares._used and judge._spares._used.child.pid
+
+    first = worker_after()
+    assert first and worker_after("return 2 * x", "torch.left_behind = 1") == first
+    clean = "return x + x + hasattr(torch, 'left_behind')"
+    assert worker_after(clean) not in (first, None)
+    assert worker_after("return 3 * x", status="incorrect") is None
+    assert worker_after(top="torch.left_behind = 1")
+    assert worker_after(clean, shares=False) is None
+
+
+def test_a_worker_that_has_loaded_an_extension_is_not_shared(judge, write):
+    problem = load_problem(write("problem.py", DOUBLING))
+    job = Job(problem, solution_from_text(RIGHT), BRIEF, Options("cpu"), shares_worker=True)
+    assert (judge.evaluate(job).status, judge._spares.has_used_worker) == ("pass", False)
 
 
 def test_a_spare_worker_never_sees_an_old_file(judge, write):

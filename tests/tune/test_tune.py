@@ -1,9 +1,10 @@
 """Setting a solution's constants, and choosing among the configurations."""
 
+import json
 from pathlib import Path
 
 import pytest
-from conftest import stored_result
+from conftest import BRIEF_FLAGS, BRIEF_YAML, DOUBLING, run, solution_source, stored_result
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -82,3 +83,17 @@ def test_the_winner_is_the_fastest_that_never_fails(passes):
     assert (tuning.confirmation and tuning.confirmation.values["A"]) == winner
     assert {value for value, _ in judging.judged} == set(range(len(passes)))
     assert judging.judged.count((winner, Policy().probes)) == 2 * (winner is not None)
+
+
+@pytest.mark.slow
+def test_many_configurations_get_their_own_verdicts_and_the_winner_a_full_one(write, tmp_path):
+    write("brief.yaml", BRIEF_YAML)
+    write("problem.py", DOUBLING)
+    top = "import time\nMS = FACTOR = 0"
+    write("mine.py", solution_source("time.sleep(MS / 1e3)\nreturn x * FACTOR", top))
+    choices = "--tune", "MS=20,21,22,23,0,24,25,26,27", "--tune", "FACTOR=2,3"
+    done = run(tmp_path, "--problem", "problem.py", "--solution", "mine.py", *BRIEF_FLAGS, *choices, "--json")
+    *results, winner = map(json.loads, done.stdout.splitlines())
+    assert [each["status"] for each in results] == ["pass", "incorrect"] * 9
+    assert (winner["settings"]["tuned"], winner["policy"]["name"]) == ({"MS": 0, "FACTOR": 2}, "brief")
+    assert winner["custom_kernels"]
