@@ -13,6 +13,9 @@ from harness.capture.source import NotCapturableError, Source, arguments_of
 from harness.capture.tensors import TensorSpec, describe
 from harness.functions import calls
 
+# A smaller setting is too likely to equal a weight's size by chance.
+_LEAST_WEIGHT_SIZE = 32
+
 
 @dataclass(frozen=True)
 class Construction:
@@ -29,7 +32,7 @@ class Construction:
 
     @functools.cached_property
     def key(self) -> str:
-        return repr((self.plain, self.code))
+        return repr((self.plain, self.code, self.source.sizes))
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class SeenCall:
         kinds = pytree.tree_map_only(TensorSpec, lambda each: repr(each.kind), self.arguments)
         shared = {name: ... if is_constant(self.arguments[name]) else each for name, each in kinds.items()}
         own = self.keywords, self.training, self.autocast, self.dtype, self.float32_weights
-        return repr((made.target, made.code, made.names, made.keywords, shared, own))
+        return repr((made.target, made.code, made.source.sizes, made.names, made.keywords, shared, own))
 
     @property
     def long_axis_count(self) -> int:
@@ -69,9 +72,11 @@ class SeenCall:
 
 
 def construction_of(called: Any) -> Construction:
-    source = Source()
     if not isinstance(called, nn.Module):
+        source = Source()
         return Construction(source, source.name_of(called), {}, {}, (), (), {})
+    weights = (each for each in called.parameters() if not nn.parameter.is_lazy(each))
+    source = Source({size for each in weights for size in each.shape if size >= _LEAST_WEIGHT_SIZE})
     given, signature = arguments_of(called), inspect.signature(called.__init__)  # type: ignore[misc]
     try:
         named = calls.named_arguments(signature, given.args, given.kwargs)

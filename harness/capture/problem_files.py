@@ -37,8 +37,10 @@ class ProblemFiles:
         self._calls, self._main, self._made = calls, calls[0], calls[0].construction
         self._is_function, self._source = is_function, calls[0].construction.source
         # Each constant's value in each case.
-        self._constants: dict[str, list[Any]] = {}
-        self._sizes: list[str] = []
+        self._constants: dict[str, list[Any]] = {
+            name: [size] * len(calls) for name, size in self._source.sizes.items()
+        }
+        self._sizes = list(self._constants)
         self._roles: dict[int, dict[str, str]] = {}
         self._tensor_count, self._batch = 0, "1"
         # The program's tensors, by the name of the file that must hold each.

@@ -9,7 +9,7 @@ import math
 import sys
 import textwrap
 import types
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from keyword import iskeyword
 from typing import Any
 
@@ -54,10 +54,18 @@ def arguments_of(module: nn.Module) -> Arguments:
     return found
 
 
+class _Name(str):
+    """It is written without quotes."""
+
+
 class Source:
     """Collects the imports and definitions that its expressions need."""
 
-    def __init__(self) -> None:
+    def __init__(self, weight_sizes: Collection[int] = ()) -> None:
+        """A configuration's setting that equals one of `weight_sizes` is written as a constant."""
+        self._weight_sizes = weight_sizes
+        # Those constants. Without them, neither the emulator nor a probe could make the module smaller.
+        self.sizes: dict[str, int] = {}
         self.imports: set[str] = set()
         # By name, each after those that it needs.
         self.definitions: dict[str, str] = {}
@@ -71,6 +79,8 @@ class Source:
         kind = type(value)
         if kind is float and not math.isfinite(value):
             return f"float({str(value)!r})"
+        if kind is _Name:
+            return str(value)
         if kind in (bool, int, float, str, type(None), torch.dtype):
             return repr(value)
         if kind in (tuple, torch.Size):
@@ -102,15 +112,26 @@ class Source:
                 if key[0] != "_" and key not in _NOT_SETTINGS
             }
             settings |= {"num_labels": value.num_labels, "attn_implementation": value._attn_implementation}
-            return self._call(type(value), (), settings)
+            return self._configuration(type(value), settings)
         if dataclasses.is_dataclass(value):
             fields = (each.name for each in dataclasses.fields(value) if each.init)
-            return self._call(type(value), (), {name: getattr(value, name) for name in fields})
+            return self._configuration(type(value), {name: getattr(value, name) for name in fields})
         if type(value).__name__ in ("SimpleNamespace", "Namespace"):
-            return self._call(type(value), (), vars(value))
+            return self._configuration(type(value), vars(value))
         if type(value).__name__ == "OrderedDict":
             return self._call(type(value), (dict(value),), {})
         raise NotCapturableError(f"it is given a {type(value).__name__}, which can't be written as code")
+
+    def _configuration(self, kind: type, settings: dict[str, Any]) -> str:
+        named = {name: self._named_if_size(name, each) for name, each in settings.items()}
+        return self._call(kind, (), named)
+
+    def _named_if_size(self, setting: str, value: Any) -> Any:
+        """Equal sizes get one name, so that they change together."""
+        if not (type(value) is int and value in self._weight_sizes and setting.isidentifier()):
+            return value
+        name = next((each for each, size in self.sizes.items() if size == value), f"config_{setting}")
+        return _Name(name) if self.sizes.setdefault(name, value) == value else value
 
     def _call(self, function: Any, args: Iterable[Any], kwargs: dict[str, Any]) -> str:
         # A checkpoint's configuration may have a key such as `transformers.js_config`.

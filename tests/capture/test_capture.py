@@ -141,6 +141,38 @@ def test_complex_inputs_are_drawn_and_no_name_of_the_users_is_replaced(tmp_path,
     assert turns.dtype == torch.complex128 and turns.imag.any()
 
 
+CONFIGURED = """
+import dataclasses, torch
+
+@dataclasses.dataclass
+class Config:
+    width: int
+    inner: int
+    layers: int
+
+class Up(torch.nn.Module):
+    def __init__(self, config):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.randn(config.width, config.inner))
+
+    def forward(self, x):
+        return x @ self.weight
+
+for inner in (96, 160):
+    Up(Config(64, inner, 40))(torch.randn(5, 64))
+"""
+
+
+def test_a_configurations_sizes_are_constants_that_the_inputs_follow(tmp_path, write):
+    done = capture(tmp_path, program=[write("configured.py", CONFIGURED)])
+    made = []
+    for folder in sorted(tmp_path.glob("out/problems/*")):
+        module = import_problem(load_problem(folder), {"config_width": 8})
+        (config,), (x,) = module.get_init_inputs(), module.get_inputs()
+        made.append((config.width, config.inner, config.layers, x.shape))
+    assert sorted(made) == [(8, 96, 40, (5, 8)), (8, 160, 40, (5, 8))], done.stdout
+
+
 DECODING = """
 import torch
 
