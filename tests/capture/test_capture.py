@@ -88,10 +88,10 @@ def model(program):
 
 def test_classes_are_ranked_by_their_own_time_and_cases_by_their_calls(captured):
     folder, printed = captured
-    assert printed.splitlines()[2].split()[:3] == ["SlowNorm", "slow_norm", "8"]
+    assert printed.splitlines()[2].split()[:3] == ["SlowNorm", "slow_norm", "10"]
     assert "Counting wasn't captured: its argument counter holds a list_iterator." in printed
     problem = load_problem(folder / "out/problems/slow_norm")
-    assert (problem.calls, problem.mode, problem.backward) == ({"main": 6, "case2": 2}, "eval", False)
+    assert (problem.calls, problem.mode, problem.backward) == ({"main": 6, "case2": 4}, "eval", False)
     assert [inputs_of(problem.path.parent, case)[0].shape for case in problem.cases] == [
         (4, 24, 256),
         (4, 7, 256),

@@ -63,7 +63,8 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     model = Network(Config()).train(bool(sys.argv[1:]))
     with torch.set_grad_enabled(model.training):
-        for length in (24, 24, 24, 7):
+        # Each comes at least twice, so that one delay can't change the ranking.
+        for length in (24, 24, 24, 7, 7):
             output = model(torch.randint(50, (4, length)))
     if model.training:
         output.sum().backward()
