@@ -5,7 +5,7 @@ import contextlib
 import functools
 import importlib.util
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -33,13 +33,6 @@ def _slow_imports(source: str, folders: tuple[Path, ...]) -> tuple[str, ...]:
         PathFinder.find_spec(_PACKAGE, list(map(str, folders))) or importlib.util.find_spec(_PACKAGE)
     )
     return modules if found and is_packaged(found.origin or "") else ()
-
-
-def import_here(modules: Iterable[str]) -> None:
-    """The problem's own import reports whatever fails."""
-    for module in modules:
-        with contextlib.suppress(Exception):
-            importlib.import_module(module)
 
 
 class LibraryServers:

@@ -10,7 +10,6 @@ from harness.checks.base import Step, skip_on_oom
 from harness.checks.runner import CheckRunner
 from harness.checks.tf32 import run_allowing_for_tf32
 from harness.clients.jit_cache import JitCache
-from harness.clients.libraries import import_here
 from harness.clients.model import ModelClient
 from harness.clients.runtime import Runtime
 from harness.clients.spare import SpareWorkers
@@ -31,6 +30,7 @@ from harness.timing.baselines import COMPILE, Baseline
 from harness.timing.profile import analyse, profile_of
 from harness.timing.rates import add_rates
 from harness.timing.sampling import Sampler
+from harness.trials.inputs import import_libraries
 from harness.trials.memory import DeviceMemory
 from harness.trials.pair import ModelPair
 from harness.trials.reference import MAIN, Reference
@@ -169,7 +169,7 @@ class Evaluation:
         job, seeds = self.job, Seeds(self._result.seed or 0, self.job.shares_seed)
         self.target.check_usable(self._result)
         # The judge needs them too, to draw inputs, and would otherwise only wait for the workers' copy.
-        import_here(self._runtime.start_libraries(job.problem, job.policy))
+        import_libraries(self._runtime.start_libraries(job.problem, job.policy), job.policy)
         # The solution starts first, so that it compiles while everything else is made ready.
         self._solution = self._start_solution(seeds)
         self._result.build = self._solution.worker.builds.record

@@ -5,7 +5,6 @@ import dataclasses
 
 from harness import targets
 from harness.checks.audit import audit
-from harness.clients.libraries import import_here
 from harness.clients.runtime import Runtime
 from harness.clients.spare import SpareWorkers
 from harness.pipeline.emulation import Emulation
@@ -26,6 +25,7 @@ from harness.spec.job import Job, Options, Progress, new_seed, no_progress
 from harness.spec.policy import Policy, TimingPolicy
 from harness.spec.problem import Problem
 from harness.targets.base import Target
+from harness.trials.inputs import import_libraries
 from harness.trials.memory import DeviceMemory
 from harness.trials.reference import MAIN, Reference
 from harness.trials.seeds import Seeds
@@ -62,7 +62,7 @@ class Judge:
                 lease.acquire(Need.CPU)
                 target.check_usable(Result())
                 self._spares.expect(job.problem, job.solution, job.policy, target)
-                import_here(self._runtime.start_libraries(job.problem, job.policy))
+                import_libraries(self._runtime.start_libraries(job.problem, job.policy), job.policy)
                 self._spares.refill(target, lease)
                 target.activate()
                 self._spares.wait()

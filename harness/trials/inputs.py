@@ -1,6 +1,7 @@
 """Draws a problem's inputs, in the judge's own process."""
 
 import contextlib
+import importlib
 import io
 import os
 import pickle
@@ -8,7 +9,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -67,6 +68,13 @@ def _as_in_a_worker(policy: Policy) -> Iterator[None]:
         for name, value in before.items():
             os.environ.pop(name, None)
             os.environ.update({} if value is None else {name: value})
+
+
+def import_libraries(modules: Iterable[str], policy: Policy) -> None:
+    """Import them ahead of the problem, whose own import reports whatever fails."""
+    for module in modules:
+        with contextlib.suppress(Exception), _as_in_a_worker(policy):
+            importlib.import_module(module)
 
 
 class InputSource:

@@ -70,10 +70,17 @@ def test_workers_inherit_the_library_and_stay_contained(installed, write, tmp_pa
 )
 def test_a_library_that_no_fork_could_use_is_imported_by_each_worker(installed, write, text, device):
     # A worker is contained before it imports, and this process mustn't keep the thread.
-    only_in_server = f"if 'HF_HUB_OFFLINE' in os.environ and 'TRITON_HOME' not in os.environ: exec({text!r})"
+    only_in_server = f"if os.getpid() != {os.getpid()} and 'TRITON_HOME' not in os.environ: exec({text!r})"
     with installed(only_in_server) as runtime:
         assert "<True>" in judged(runtime, write, TELLS, device).findings[0].message
         assert judged(runtime, write, solution_source(), device).status == "pass"
+
+
+def test_the_judge_imports_the_library_offline(installed, write, monkeypatch):
+    monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+    with installed("OFFLINE = os.environ.get('HF_HUB_OFFLINE')") as runtime:
+        assert judged(runtime, write, solution_source()).status == "pass"
+        assert sys.modules["transformers.models.tiny"].OFFLINE == "1"
 
 
 def test_the_users_own_copy_is_left_to_the_workers(write):
