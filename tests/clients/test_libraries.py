@@ -1,6 +1,5 @@
 """Workers inherit a problem's slow libraries, unless importing them would harm a fork."""
 
-import contextlib
 import os
 import sys
 
@@ -11,6 +10,7 @@ from conftest import BRIEF, DOUBLING, judge, solution_source
 from harness.clients.libraries import slow_imports
 from harness.clients.runtime import Runtime
 from harness.spec.formats import load_problem
+from harness.spec.imports import project_imports
 from harness.spec.job import Job, Options
 from harness.spec.solution import solution_from_text
 
@@ -20,27 +20,31 @@ PROBLEM = f"from transformers.models.tiny import IMPORTER\n{DOUBLING}"
 TELLS = solution_source("raise ValueError(f'<{IMPORTER == os.getpid()}>')", "import os")
 
 
+def unload():
+    names = [name for name in sys.modules if name.partition(".")[0] == "transformers"]
+    return {name: sys.modules.pop(name) for name in names}
+
+
 @pytest.fixture
 def installed(write, tmp_path, monkeypatch):
     """A function that installs a stand-in for transformers, and starts a runtime that sees it."""
 
-    @contextlib.contextmanager
-    def install(text, place="site-packages"):
+    def install(text):
         for package in ("transformers", "transformers/models"):
-            write(f"{place}/{package}/__init__.py", "")
-        write(f"{place}/transformers/models/tiny.py", f"import os, torch\nIMPORTER = os.getpid()\n{text}")
-        monkeypatch.setenv("PYTHONPATH", str(tmp_path / place), prepend=os.pathsep)
-        monkeypatch.syspath_prepend(tmp_path / place)
-        with pytest.MonkeyPatch.context() as patch, Runtime() as runtime:
-            for name in [name for name in sys.modules if name.partition(".")[0] == "transformers"]:
-                patch.delitem(sys.modules, name)
-            try:
-                yield runtime
-            finally:
-                for name in [name for name in sys.modules if name.partition(".")[0] == "transformers"]:
-                    del sys.modules[name]
+            write(f"site-packages/{package}/__init__.py", "")
+        module = f"import os, torch\nIMPORTER = os.getpid()\n{text}"
+        write("site-packages/transformers/models/tiny.py", module)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"), prepend=os.pathsep)
+        monkeypatch.syspath_prepend(tmp_path / "site-packages")
+        return Runtime()
 
-    return install
+    # A judge in this process would otherwise put an earlier `sys.path` back.
+    project_imports.forget()
+    real = unload()
+    yield install
+    project_imports.forget()
+    unload()
+    sys.modules.update(real)
 
 
 def judged(runtime, write, source, device="cpu"):
