@@ -237,15 +237,13 @@ class BuildSession:
         self._compiled: dict[str, str] = {}
         self._waited = 0.0
         self._busy_since: float | None = None
-        self._thread: threading.Thread | None = None
+        self._is_serving = False
 
     def start(self, build: Callable[[BuildRequest], FinishedBuild], user_files: dict[Path, str]) -> None:
         self._build, self._user_files = build, user_files
-        if not self._thread:
-            self._thread = threading.Thread(
-                target=contextvars.copy_context().run, args=(self._serve,), daemon=True
-            )
-            self._thread.start()
+        if not self._is_serving:
+            self._is_serving = True
+            threading.Thread(target=contextvars.copy_context().run, args=(self._serve,), daemon=True).start()
 
     @property
     def is_busy(self) -> bool:

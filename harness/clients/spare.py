@@ -1,25 +1,37 @@
 """Keeps fresh workers ready for the next job, with their device contexts made. Imports no torch."""
 
 import contextlib
-import math
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from harness.clients.runtime import Runtime
-from harness.clients.worker import WorkerClient, WorkerError
+from harness.clients.worker import WorkerClient
 from harness.process.leases import DeviceLease
 from harness.spec.job import Job, Progress
-from harness.spec.policy import Policy
+from harness.spec.policy import Limits, Policy
 from harness.spec.problem import Problem
 from harness.spec.solution import Solution
 from harness.targets.base import Target
-from harness.worker.protocol import GetReservedBytes, Reset, Start
+from harness.worker.protocol import Start
 
 # A spare worker's context takes memory, so it is made only while this share of the device is free.
 _FREE_SHARE = 0.5
+
+
+class Suitability(NamedTuple):
+    """What is fixed as a worker starts. It can serve only a job that needs the same."""
+
+    start: Start
+    limits: Limits
+    timeout: float
+
+    @classmethod
+    def of(cls, start: Start, policy: Policy) -> Self:
+        return cls(start, policy.limits, policy.timeout)
 
 
 @dataclass
@@ -33,7 +45,7 @@ class _Role:
     forked_at: float = 0
 
     def matches(self, start: Start, policy: Policy) -> bool:
-        return (start, policy.limits, policy.timeout) == (self.start, self.policy.limits, self.policy.timeout)
+        return Suitability.of(start, policy) == Suitability.of(self.start, self.policy)
 
     def close(self) -> None:
         if self.spare:
@@ -48,15 +60,10 @@ class SpareWorkers:
         self._runtime = runtime
         # By whether the worker is a reference's.
         self._roles: dict[bool, _Role] = {}
-        self._used: WorkerClient | None = None
 
     @property
     def workers(self) -> list[WorkerClient]:
-        return list(filter(None, [*(role.spare for role in self._roles.values()), self._used]))
-
-    @property
-    def has_used_worker(self) -> bool:
-        return self._used is not None
+        return [role.spare for role in self._roles.values() if role.spare]
 
     def take(
         self,
@@ -79,37 +86,21 @@ class SpareWorkers:
                     [*problem.files, *solution.files, *start.view.readable] if solution and start.view else []
                 )
                 # Its view is fixed as it is contained, and may miss a file that was replaced since.
-                if is_repeated and _unchanged_since(files, last.forked_at) and _answers(last.spare):
+                if is_repeated and _unchanged_since(files, last.forked_at) and last.spare.answers():
                     worker, last.spare = last.spare, None
         if not worker:
             lease.watch(worker := self._runtime.fork_worker(start, policy, is_reference))
         self._runtime.assign(worker, problem, solution, policy, start, progress)
         return worker
 
-    def take_for(self, job: Job, target: Target, lease: DeviceLease, progress: Progress) -> WorkerClient:
-        """Return a worker for the job's solution. It has run another only if the job allows that."""
-        used, self._used = self._used, None
-        if used:
-            lease.watch(used)
-            start = self._runtime.start_request(job.problem, job.solution, job.policy, target)
-            if job.shares_worker and self._roles[False].matches(start, job.policy) and _answers(used):
-                # A check may have shortened them.
-                used.timeout, used.call_timeout = job.policy.timeout, math.inf
-                self._runtime.assign(used, job.problem, job.solution, job.policy, start, progress)
-                return used
-            used.close()
-        return self.take(job.problem, job.solution, job.policy, target, lease, progress)
-
-    def keep(self, worker: WorkerClient, lease: DeviceLease) -> None:
-        """Keep a worker whose solution has passed, for the next job that may share it. Or else close it."""
-        # A library can't be unloaded, and the next of its name would miss the cache.
-        if not worker.builds.record.count:
-            with contextlib.suppress(WorkerError):
-                worker.ask(Reset())
-                lease.watch_spare(worker)
-                self._used = worker
-                return
-        worker.close()
+    @contextlib.contextmanager
+    def lend(
+        self, job: Job, target: Target, lease: DeviceLease, progress: Progress
+    ) -> Iterator[WorkerClient]:
+        """Give a job's solution a worker that has run nothing, and end it afterwards."""
+        worker = self.take(job.problem, job.solution, job.policy, target, lease, progress)
+        with contextlib.closing(worker):
+            yield worker
 
     def expect(self, problem: Problem, solution: Solution, policy: Policy, target: Target) -> None:
         """Have `refill` start the workers for a first job, which is like this one."""
@@ -130,24 +121,14 @@ class SpareWorkers:
     def wait(self) -> None:
         """Wait until they are ready, so that they can disturb no timing."""
         for role in self._roles.values():
-            if role.spare and not role.spare.is_idle and not _answers(role.spare):
+            if role.spare and not role.spare.is_idle and not role.spare.answers():
                 role.close()
 
     def close(self) -> None:
         for role in self._roles.values():
             role.close()
-        if self._used:
-            self._used.close()
-        self._used = None
 
 
 def _unchanged_since(files: Iterable[Path], moment: float) -> bool:
     existing = (path for path in files if path.is_absolute() and os.path.exists(path))
     return all(os.stat(path).st_ctime < moment for path in existing)
-
-
-def _answers(worker: WorkerClient) -> bool:
-    with contextlib.suppress(WorkerError):
-        worker.ask(GetReservedBytes())
-        return True
-    return False

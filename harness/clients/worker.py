@@ -21,7 +21,17 @@ from harness.process.view import View
 from harness.results.codes import Code
 from harness.results.schema import Diagnostic, EvaluationError, Status
 from harness.spec.languages import LANGUAGES
-from harness.worker.protocol import Load, ModelCall, RaisedException, Reply, Request, Response, Settle, Start
+from harness.worker.protocol import (
+    GetReservedBytes,
+    Load,
+    ModelCall,
+    RaisedException,
+    Reply,
+    Request,
+    Response,
+    Settle,
+    Start,
+)
 
 # If one of these is missing, the machine lacks something, and the solution isn't at fault.
 _KERNEL_LIBRARIES = (*LANGUAGES, "numba", "cuda", "cudnn", "flashinfer")
@@ -174,6 +184,13 @@ class WorkerClient:
             pending.reply = answer.reply
         if self._stops_when_idle:
             self.child.signal(signal.SIGSTOP)
+
+    def answers(self) -> bool:
+        """Wait until it has started, and return whether it is still alive."""
+        with contextlib.suppress(WorkerError):
+            self.ask(GetReservedBytes())
+            return True
+        return False
 
     def recovers(self) -> bool:
         """Pass over any failures that are still to come, and return whether it can take further requests."""

@@ -1,7 +1,7 @@
 """One verdict, stage by stage. `STAGES` reads from top to bottom, and the first failure ends it."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 
@@ -47,6 +47,9 @@ _MAX_KEPT_BYTES = 1 << 30
 # With less of a shared device free than this, a failure may come from an allocation that nothing checked.
 _LOW_FREE_SHARE = 0.2
 
+# Gives a job's solution its worker, for as long as the evaluation lasts.
+Lender = Callable[[Job, Target, DeviceLease, Progress], contextlib.AbstractContextManager[WorkerClient]]
+
 
 @contextlib.contextmanager
 def too_large_is_not_run(memory: DeviceMemory) -> Iterator[None]:
@@ -68,6 +71,11 @@ def lease_for(job: Job, target: Target, slot: JudgeSlot | None, progress: Progre
     return DeviceLease(target.uuid, progress)
 
 
+def preload_libraries(runtime: Runtime, job: Job) -> None:
+    """The judge needs the problem's libraries to draw inputs, so it imports them while the workers do."""
+    import_libraries(runtime.start_libraries(job.problem, job.policy), job.policy)
+
+
 class Evaluation:
     """The state that one job's stages share. Each public method after `run` is a stage."""
 
@@ -83,6 +91,7 @@ class Evaluation:
         result: Result,
         session: ReferenceSession,
         spares: SpareWorkers,
+        lend_worker: Lender,
         slot: JudgeSlot | None,
         progress: Progress,
     ) -> None:
@@ -90,12 +99,12 @@ class Evaluation:
         self._runtime, self._result, self._session, self._progress = runtime, result, session, progress
         self._lease = lease_for(job, self.target, slot, progress)
         self.may_not_run = self.target.may_not_run(job.solution)
-        self.is_reference_warm = self._has_passed = False
+        self.is_reference_warm = False
         self.probed: Probed | None = None
         self._solution: ModelClient | None = None
         self._memory = DeviceMemory(session)
         self._baselines: list[Baseline] = []
-        self._spares = spares
+        self._spares, self._lend_worker = spares, lend_worker
         self._jit_cache = JitCache(runtime, job, job.solution, self.target.architecture)
         self._sampler: Sampler | None = None
         self._cleanup = contextlib.ExitStack()
@@ -111,10 +120,10 @@ class Evaluation:
     def run(self) -> None:
         keep_reference = False
         try:
-            with too_large_is_not_run(self._memory), self._reporting_low_memory():
+            with self._cleanup, too_large_is_not_run(self._memory), self._reporting_low_memory():
                 for stage in STAGES:
                     self._run_stage(stage)
-            keep_reference = self._has_passed = True
+            keep_reference = True
         except EvaluationError as error:
             keep_reference = error.status in SOLUTION_FAILURES
             raise
@@ -123,7 +132,7 @@ class Evaluation:
             raise EvaluationError("not_run", Code.SET_ASIDE, message) from None
         finally:
             try:
-                self._close_workers(keep_reference)
+                self._finish(keep_reference)
             finally:
                 self._result.stages |= self._lease.close()
 
@@ -151,10 +160,11 @@ class Evaluation:
                     Code.MEMORY_LOW, "The device's memory was nearly full during this evaluation."
                 )
 
-    def _close_workers(self, keep_reference: bool) -> None:
+    def _finish(self, keep_reference: bool) -> None:
         if self._solution:
             self._result.containment = self._solution.worker.containment
-        self._cleanup.close()
+        if self._memory.solution:
+            self._memory.solution.buffers.clear()
         keep_buffers = not self.slot or self._session.buffer_bytes <= _MAX_KEPT_BYTES
         self._session.end(keep_reference, keep_buffers)
         self.target.release_cached_memory()
@@ -168,8 +178,7 @@ class Evaluation:
     def start_workers(self) -> None:
         job, seeds = self.job, Seeds(self._result.seed or 0, self.job.shares_seed)
         self.target.check_usable(self._result)
-        # The judge needs them too, to draw inputs, and would otherwise only wait for the workers' copy.
-        import_libraries(self._runtime.start_libraries(job.problem, job.policy), job.policy)
+        preload_libraries(self._runtime, job)
         # The solution starts first, so that it compiles while everything else is made ready.
         self._solution = self._start_solution(seeds)
         self._result.build = self._solution.worker.builds.record
@@ -189,21 +198,12 @@ class Evaluation:
 
     def _start_solution(self, seeds: Seeds) -> ModelClient:
         job = self.job
-        worker = self._spares.take_for(job, self.target, self._lease, self._progress)
+        worker = self._cleanup.enter_context(self._lend_worker(job, self.target, self._lease, self._progress))
         client = ModelClient(worker, self.target)
-        self._cleanup.callback(self._release_solution, client)
         self._jit_cache.restore(worker)
         constants = self._session.workload.constants
         self._import = worker.post(Load(job.problem, job.solution, constants, seeds.fixed("load")))
         return client
-
-    def _release_solution(self, client: ModelClient) -> None:
-        is_shared = self.job.shares_worker and self.target.has_times
-        if is_shared and self._has_passed and client is self._memory.solution:
-            self._spares.keep(client.worker, self._lease)
-            client.buffers.clear()
-        else:
-            client.close()
 
     def import_solution(self) -> None:
         with self._not_run_without_gpu():
@@ -384,7 +384,7 @@ def _is_timed(state: Evaluation) -> bool:
 
 
 def _is_traced(state: Evaluation) -> bool:
-    return not state.job.shares_worker
+    return state.job.policy.traces_kernels
 
 
 def _is_probed(state: Evaluation) -> bool:

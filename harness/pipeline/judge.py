@@ -6,9 +6,10 @@ import dataclasses
 from harness import targets
 from harness.checks.audit import audit
 from harness.clients.runtime import Runtime
+from harness.clients.shared_worker import SharedWorker
 from harness.clients.spare import SpareWorkers
 from harness.pipeline.emulation import Emulation
-from harness.pipeline.evaluate import Evaluation, lease_for, too_large_is_not_run
+from harness.pipeline.evaluate import Evaluation, Lender, lease_for, preload_libraries, too_large_is_not_run
 from harness.pipeline.stages import (
     recording,
     require_set_rules,
@@ -25,7 +26,6 @@ from harness.spec.job import Job, Options, Progress, new_seed, no_progress
 from harness.spec.policy import Policy, TimingPolicy
 from harness.spec.problem import Problem
 from harness.targets.base import Target
-from harness.trials.inputs import import_libraries
 from harness.trials.memory import DeviceMemory
 from harness.trials.reference import MAIN, Reference
 from harness.trials.seeds import Seeds
@@ -51,6 +51,7 @@ class Judge:
         self._runtime, self._slot = runtime, slot
         self._session: ReferenceSession | None = None
         self._spares = SpareWorkers(runtime)
+        self._shared = SharedWorker(runtime, self._spares)
 
     def prepare(self, job: Job) -> None:
         """Start what a first job like this one needs, while that is built. The job reports any failure."""
@@ -62,7 +63,7 @@ class Judge:
                 lease.acquire(Need.CPU)
                 target.check_usable(Result())
                 self._spares.expect(job.problem, job.solution, job.policy, target)
-                import_libraries(self._runtime.start_libraries(job.problem, job.policy), job.policy)
+                preload_libraries(self._runtime, job)
                 self._spares.refill(target, lease)
                 target.activate()
                 self._spares.wait()
@@ -72,12 +73,16 @@ class Judge:
 
         `rejection` is a builder's result that settles the verdict. No worker is started then.
         """
-        is_reused = job.shares_worker and self._spares.has_used_worker and not rejection
-        result = self._evaluate(job, progress, rejection)
+        if not job.shares_worker:
+            self._shared.close()
+            return self._evaluate(job, self._spares.lend, progress, rejection)
+        result = self._evaluate(job, self._shared.lend, progress, rejection)
         # What an earlier solution left in the worker may be the cause. That worker has gone now.
-        return self._evaluate(job, progress, None) if is_reused and result.status != "pass" else result
+        if result.status != "pass" and self._shared.was_reused and not rejection:
+            return self._evaluate(job, self._shared.lend, progress, None)
+        return result
 
-    def _evaluate(self, job: Job, progress: Progress, rejection: Result | None) -> Result:
+    def _evaluate(self, job: Job, lend: Lender, progress: Progress, rejection: Result | None) -> Result:
         result = new_result(job.problem, job.solution, job.policy)
         result.versions = self._runtime.versions
         result.seed = new_seed() if job.options.seed is None else job.options.seed
@@ -104,7 +109,7 @@ class Judge:
             def evaluation_of(job: Job) -> Evaluation:
                 session = self._session_for(job, target)
                 evaluations[:] = [
-                    Evaluation(self._runtime, job, result, session, self._spares, self._slot, progress)
+                    Evaluation(self._runtime, job, result, session, self._spares, lend, self._slot, progress)
                 ]
                 return evaluations[0]
 
@@ -160,6 +165,7 @@ class Judge:
 
     def close(self) -> None:
         self._close_session()
+        self._shared.close()
         self._spares.close()
 
     def _close_session(self) -> None:

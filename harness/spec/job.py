@@ -86,7 +86,7 @@ class Job:
     # Whether other jobs have the same seed, so that a judge should keep the reference's work for them.
     shares_seed: bool = False
     # Whether it may run in the worker in which another such job has passed. That is only for variants of one
-    # author's solution, which get a rough timing. A profiler would slow that worker, so they aren't traced.
+    # author's solution, which get a rough timing.
     shares_worker: bool = False
     shrinking: Shrinking = field(default_factory=Shrinking)
     # On a shared GPU, it ends as `set_aside` once a call has held up other timings for this many seconds.

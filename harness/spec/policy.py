@@ -99,12 +99,16 @@ class Policy:
     probes: Literal["none", "warn", "fail"] = "warn"
     # Whether a pass on a GPU is followed by a search for the bad reads and races that a GPU hides.
     check_accesses: StrictBool = False
+    # Whether a profiler finds which kernels ran. No file can turn this off.
+    traces_kernels: bool = True
     # Only harness.results.migrations reads this.
     file_hash: str | None = field(default=None, compare=False, repr=False)
 
 
 def load_policy(path: Path) -> Policy:
-    policy, text = read_yaml(path, Policy, "policy key", reserved=("name", "hash", "file_hash"))
+    policy, text = read_yaml(
+        path, Policy, "policy key", reserved=("name", "hash", "traces_kernels", "file_hash")
+    )
     if policy.timing.min_rounds > policy.timing.max_rounds:
         raise UsageError(f"{path}: timing.min_rounds is above timing.max_rounds. Lower it.")
     readable = tuple(

@@ -127,6 +127,7 @@ def _rough(job: Job) -> Job:
         timing=timing,
         probes="none",
         check_accesses=False,
+        traces_kernels=False,
         file_hash=None,
     )
     return dataclasses.replace(job, policy=policy, shares_worker=True)

@@ -17,6 +17,7 @@ from harness.spec.policy import CallTimeout
 from harness.spec.solution import solution_from_text
 
 TELLS_ITS_ID = solution_source("raise ValueError(f'<{os.getpid()}>')", "import os")
+UNTRACED = dataclasses.replace(BRIEF, traces_kernels=False)
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
@@ -74,11 +75,11 @@ def test_a_judge_that_was_told_of_its_first_job_has_the_workers_ready(judge, wri
 def test_only_jobs_that_allow_it_share_a_worker_and_none_fails_for_that(judge, write, device):
     problem = load_problem(write("problem.py", DOUBLING))
 
-    def worker_after(forward="return x + x", top="", shares=True, status="pass"):
+    def worker_after(forward="return x + x", top="", shares=True, status="pass", policy=UNTRACED):
         solution = solution_from_text(solution_source(forward, top))
-        result = judge.evaluate(Job(problem, solution, BRIEF, Options(device), shares_worker=shares))
+        result = judge.evaluate(Job(problem, solution, policy, Options(device), shares_worker=shares))
         assert (result.status, bool(result.timing)) == (status, status == "pass"), result.findings
-        return judge._spares._used and judge._spares._used.child.pid
+        return judge._shared._kept and judge._shared._kept[0].child.pid
 
     first = worker_after()
     assert first and worker_after("return 2 * x", "torch.left_behind = 1") == first
@@ -87,12 +88,13 @@ def test_only_jobs_that_allow_it_share_a_worker_and_none_fails_for_that(judge, w
     assert worker_after("return 3 * x", status="incorrect") is None
     assert worker_after(top="torch.left_behind = 1")
     assert worker_after(clean, shares=False) is None
+    assert worker_after(policy=BRIEF) is None
 
 
 def test_a_worker_that_has_loaded_an_extension_is_not_shared(judge, write):
     problem = load_problem(write("problem.py", DOUBLING))
-    job = Job(problem, solution_from_text(RIGHT), BRIEF, Options("cpu"), shares_worker=True)
-    assert (judge.evaluate(job).status, judge._spares.has_used_worker) == ("pass", False)
+    job = Job(problem, solution_from_text(RIGHT), UNTRACED, Options("cpu"), shares_worker=True)
+    assert (judge.evaluate(job).status, judge._shared._kept) == ("pass", None)
 
 
 def test_a_spare_worker_never_sees_an_old_file(judge, write):
