@@ -10,7 +10,7 @@ import sys
 from collections import Counter
 
 from harness.mutation.audit import FaultOutcome, choose_faults, judge_faults
-from harness.scheduling.local_pool import LocalPool
+from harness.scheduling.local_pool import MAX_JUDGES_PER_GPU, LocalPool
 from harness.scheduling.scheduler import Scheduler
 from harness.spec import catalog
 from harness.spec.job import Job, Options, no_progress
@@ -44,7 +44,7 @@ def main() -> None:
         sys.stdout.write(json.dumps(dataclasses.asdict(outcome)) + "\n")
         sys.stdout.flush()
 
-    pool = LocalPool(share_devices=True)
+    pool = LocalPool(judges_per_gpu=MAX_JUDGES_PER_GPU)
     with Scheduler([pool], build_ahead=True) as scheduler:
         pool.warm_up(no_progress)
         outcomes = judge_faults(faults, scheduler, show)

@@ -12,7 +12,7 @@ from harness.cli.common import Command, exit_status
 from harness.clients.runtime import Runtime
 from harness.mutation.audit import FaultOutcome, choose_faults, judge_faults, with_short_timeout
 from harness.report import terminal
-from harness.scheduling.local_pool import LocalPool
+from harness.scheduling.local_pool import MAX_JUDGES_PER_GPU, LocalPool
 from harness.scheduling.scheduler import Scheduler
 from harness.spec.formats import load_solution
 from harness.spec.job import Job
@@ -39,7 +39,7 @@ def _audit_solution(arguments: Namespace) -> int:
     problem, policy, options = judging.settings_of(arguments)
     job = Job(problem, load_solution(arguments.solution), policy, options)
     faults = [fault for _, fault in choose_faults([job], arguments.faults, options.seed)]
-    pool = LocalPool(options.device, share_devices=True)
+    pool = LocalPool(options.device, judges_per_gpu=MAX_JUDGES_PER_GPU)
     with Scheduler([pool], build_ahead=True) as scheduler:
         with terminal.progress(problem.name) as progress:
             pool.warm_up(progress)

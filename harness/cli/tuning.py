@@ -12,6 +12,9 @@ from harness.spec.job import Job
 from harness.spec.tuning import parse_choices
 from harness.tune.search import configurations_of, tune
 
+# Rough verdicts are mostly timings, which run one at a time. Further judges would only take long to start.
+_JUDGES_PER_GPU = 2
+
 
 def run_tuning(arguments: Namespace, jobs: list[Job]) -> int:
     if len(jobs) > 1:
@@ -28,7 +31,7 @@ def run_tuning(arguments: Namespace, jobs: list[Job]) -> int:
     with terminal.result_printer(arguments.json) as print_result:
         with (
             terminal.progress(jobs[0].problem.name) as progress,
-            BatchScheduler(arguments.device) as scheduler,
+            BatchScheduler(arguments.device, judges_per_gpu=_JUDGES_PER_GPU) as scheduler,
         ):
             tuning = tune(configurations, scheduler, progress)
         results = [each.result for each in (*configurations, tuning.confirmation) if each]

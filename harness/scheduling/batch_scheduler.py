@@ -10,21 +10,24 @@ from typing import TYPE_CHECKING
 from harness.errors import UsageError
 from harness.results.paths import error_result
 from harness.results.schema import EvaluationError, Result
-from harness.scheduling.local_pool import LocalPool
+from harness.scheduling.local_pool import MAX_JUDGES_PER_GPU, LocalPool
 from harness.scheduling.scheduler import Pool, Scheduler
 from harness.spec.job import Job, Progress, new_seed, no_progress
 
 if TYPE_CHECKING:
     from harness.scheduling.cluster import Cluster
 
-# Judges get ready for this many while the first are built. One GPU has no more judges.
-_FIRST_JOBS = 8
-
 
 class BatchScheduler(Scheduler):
     """No process starts until there is a job. Any number of threads may call `evaluate_batch`."""
 
-    def __init__(self, device: str, ray: str | None = None, progress: Progress = no_progress) -> None:
+    def __init__(
+        self,
+        device: str,
+        ray: str | None = None,
+        progress: Progress = no_progress,
+        judges_per_gpu: int = MAX_JUDGES_PER_GPU,
+    ) -> None:
         super().__init__(build_ahead=True)
         self._device, self._progress = device, progress
         self._discovering = threading.Lock()
@@ -38,7 +41,7 @@ class BatchScheduler(Scheduler):
 
             self._cluster = cluster.Cluster(ray, device, progress)
         else:
-            self._local = LocalPool(device, share_devices=True)
+            self._local = LocalPool(device, judges_per_gpu)
 
     def evaluate_batch(
         self, tasks: Iterator[tuple[Job, Callable[[Result], None]]], progress: Progress = no_progress
@@ -56,8 +59,9 @@ class BatchScheduler(Scheduler):
             return dataclasses.replace(job, options=options, shares_seed=True)
 
         # A job that comes alone has nobody to share with.
-        first = list(itertools.islice(tasks, _FIRST_JOBS))
+        first = list(itertools.islice(tasks, MAX_JUDGES_PER_GPU))
         jobs = ((seeded(job) if first[1:] else job, done) for job, done in itertools.chain(first, tasks))
+        # The judges get ready for these while they are built.
         first_jobs = [job for job, _ in first]
         self.evaluate_all(
             jobs, lambda judge_count: self._discover(judge_count, first_jobs, progress), progress

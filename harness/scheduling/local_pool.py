@@ -29,7 +29,7 @@ _MAX_TIMING_CORES = 4
 # Timings run one at a time, so more judges than this on a GPU would only wait for them.
 # The driver also makes and ends contexts one at a time, at 0.2 s each. CUDA_DEVICE_MAX_CONNECTIONS=1 would
 # halve that, but streams would then wait for each other, unlike in real use.
-_MAX_JUDGES_PER_GPU = 8
+MAX_JUDGES_PER_GPU = 8
 # What each judge on a shared GPU should have.
 _JUDGE_CORES, _JUDGE_GPU_BYTES, _JUDGE_HOST_BYTES = 2, 12 << 30, 8 << 30
 # The rest of a GPU's memory is for idle judges, and for solutions that take more than their reference.
@@ -61,8 +61,8 @@ def _on(target: Target, job: Job) -> Job:
 
 
 class LocalPool:
-    def __init__(self, device: str = "auto", share_devices: bool = False) -> None:
-        """With `share_devices`, a large GPU gets several judges, which suits jobs that are built ahead."""
+    def __init__(self, device: str = "auto", judges_per_gpu: int = 1) -> None:
+        """A GPU gets that many judges if it has room. More than one suit jobs that are built ahead."""
         self._device_name, self._targets = device, targets.find_all(device)
         gpus = sum(not target.runs_on_host for target in self._targets)
         timing_cores, self._build_cores = divide_cores(os.sched_getaffinity(0), gpus, resources.cpu_count())
@@ -75,21 +75,21 @@ class LocalPool:
         self._lock_files = shared_memory(0), shared_memory(0)
         self._descriptors = list(self._lock_files)
         for target, own_cores in zip(self._targets, timing_cores or [[]], strict=True):
-            self._add_judges(target, own_cores, share_devices)
+            self._add_judges(target, own_cores, judges_per_gpu)
         self._state_lock = threading.RLock()
         self._runtime: Runtime | None = None
         self._estimator: MemoryEstimator | None = None
         self._closed = False
 
-    def _add_judges(self, target: Target, timing_cores: list[int], share_device: bool) -> None:
+    def _add_judges(self, target: Target, timing_cores: list[int], most: int) -> None:
         gpus, memory_bytes = len(self._targets), target.memory_bytes() or 0
         count = min(
-            _MAX_JUDGES_PER_GPU,
+            most,
             resources.cpu_count() * bool(self._build_cores) // gpus // _JUDGE_CORES,
             memory_bytes // _JUDGE_GPU_BYTES,
             resources.memory_bytes() // gpus // _JUDGE_HOST_BYTES,
         )
-        if not share_device or count < 2:
+        if count < 2:
             self.judges.append(JudgeInfo(str(target)))
             self._processes.append(JudgeProcess(timing_cores))
             return

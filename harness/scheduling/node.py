@@ -11,7 +11,7 @@ from harness.build.toolchain import Toolchain
 from harness.results.codes import Code
 from harness.results.schema import EvaluationError, Result
 from harness.results.storage import write_atomically
-from harness.scheduling.local_pool import LocalPool
+from harness.scheduling.local_pool import MAX_JUDGES_PER_GPU, LocalPool
 from harness.scheduling.scheduler import Compiled, Isolation, JudgeInfo
 from harness.spec.job import CompileJob, Job, no_progress
 from harness.spec.problem import Problem
@@ -31,7 +31,7 @@ class NodeInfo:
 class NodeActor:
     def start(self, device: str | None) -> NodeInfo:
         """Start the node's pool. Without a device it only builds."""
-        self._pool = LocalPool(device or "cpu", share_devices=True)
+        self._pool = LocalPool(device or "cpu", judges_per_gpu=MAX_JUDGES_PER_GPU)
         self._pool.warm_up(no_progress, judges=device is not None)
         return NodeInfo(
             self._pool.builders, self._pool.judges if device else [], self._pool.runtime.toolchain

@@ -14,10 +14,13 @@ from harness.results.weighting import weighted_speedup
 from harness.scheduling.batch_scheduler import BatchScheduler
 from harness.spec.job import ALL_CASES, Job, Progress
 from harness.spec.tuning import tuned
+from harness.timing.stopping import FEWEST_ROUNDS
 
 MAX_CONFIGURATIONS = 1024
-# With more than this many, each first gets a rough timing and no probes, and only the fastest few go on.
+# With more than this many, each first gets brief checks and a rough timing, and only the fastest few go on.
 MAX_FULLY_JUDGED, _FINALISTS = 16, 6
+# These find what a block size most often breaks: another shape, and a tail that is left unwritten.
+_BRIEF_CHECKS = ("cases", "memory")
 
 
 @dataclass
@@ -81,12 +84,17 @@ def tune(configurations: list[Configuration], scheduler: BatchScheduler, progres
 
         scheduler.evaluate_batch((change(each.job), keeper(each)) for each in group)
 
+    def screen(group: Sequence[Configuration], activity: str, change: Callable[[Job], Job]) -> None:
+        judge(group, activity, change)
+        for each in group:
+            each.is_dropped = each.result.status == "pass"
+
     if len(configurations) <= MAX_FULLY_JUDGED:
         judge(configurations, "tuning")
     else:
-        judge(configurations, "tuning roughly", _rough)
-        for each in configurations:
-            each.is_dropped = each.result.status == "pass"
+        screen(configurations, "tuning roughly", _rough)
+        # The emulator takes no times, so there none is dropped.
+        judge([each for each in configurations if each.is_dropped and not each.speedup], "tuning")
     while True:
         leader = max(
             (each for each in configurations if not each.is_dropped),
@@ -103,8 +111,12 @@ def tune(configurations: list[Configuration], scheduler: BatchScheduler, progres
                 confirmation.result.settings["is_winner"] = True
                 return Tuning(configurations, confirmation)
             leader.result = confirmation.result
-        elif finalists := _finalists([each for each in configurations if each.is_dropped and each.speedup]):
-            judge(finalists, "tuning the fastest")
+        elif finalists := _fastest(configurations, _FINALISTS):
+            screen(finalists, "tuning the fastest", _briefly_checked)
+            while best := _fastest(finalists, 1):
+                judge(best, "tuning: checking the best in full")
+                if all(each.speedup for each in best):
+                    break
         else:
             return Tuning(configurations)
 
@@ -116,15 +128,13 @@ def _with_new_seed(job: Job) -> Job:
     )
 
 
-def _rough(job: Job) -> Job:
+def _briefly_checked(job: Job) -> Job:
     """A new process, with its context on the GPU, would take longer than all the rest of this."""
-    timing = dataclasses.replace(
-        job.policy.timing, warmup_seconds=0.02, budget_seconds=0.1, min_rounds=6, max_rounds=10
-    )
     policy = dataclasses.replace(
         job.policy,
         name=f"{job.policy.name}-rough",
-        timing=timing,
+        trials=1,
+        checks=tuple(each for each in job.policy.checks if each in _BRIEF_CHECKS),
         probes="none",
         check_accesses=False,
         traces_kernels=False,
@@ -133,9 +143,18 @@ def _rough(job: Job) -> Job:
     return dataclasses.replace(job, policy=policy, shares_worker=True)
 
 
-def _finalists(rough: Sequence[Configuration]) -> list[Configuration]:
-    fastest = sorted(rough, key=lambda each: -each.speedup)[:_FINALISTS]
-    return list({id(each): each for each in (*fastest, *_best_by_case(rough).values())}.values())
+def _rough(job: Job) -> Job:
+    timing = dataclasses.replace(
+        job.policy.timing, warmup_seconds=0.02, min_rounds=FEWEST_ROUNDS, max_rounds=FEWEST_ROUNDS
+    )
+    return _briefly_checked(dataclasses.replace(job, policy=dataclasses.replace(job.policy, timing=timing)))
+
+
+def _fastest(configurations: Sequence[Configuration], count: int) -> list[Configuration]:
+    """Return that many of those that are yet to be checked in full, and the best of them for each case."""
+    screened = [each for each in configurations if each.is_dropped and each.speedup]
+    fastest = sorted(screened, key=lambda each: -each.speedup)[:count]
+    return list({id(each): each for each in (*fastest, *_best_by_case(screened).values())}.values())
 
 
 def _best_by_case(configurations: Sequence[Configuration]) -> dict[str, Configuration]:

@@ -20,7 +20,7 @@ from harness.process import locks
 from harness.process.channel import shared_memory
 from harness.process.leases import JudgeSlot
 from harness.scheduling.judge_process import JudgeProcess
-from harness.scheduling.local_pool import LocalPool
+from harness.scheduling.local_pool import MAX_JUDGES_PER_GPU, LocalPool
 from harness.scheduling.memory import MemoryEstimator
 from harness.scheduling.scheduler import Scheduler
 from harness.spec.formats import load_problem, load_solution
@@ -305,7 +305,10 @@ def test_memory_is_estimated_from_the_largest_tensor(runtime, job):
 def test_a_neighbour_that_fills_the_gpu_fails_nobody(job):
     hog = "room = torch.empty(torch.cuda.mem_get_info()[0] - (4 << 30), dtype=torch.uint8, device='cuda')"
     modest = "torch.empty(8 << 30, dtype=torch.uint8, device='cuda')\nreturn x + x"
-    with Scheduler([local := LocalPool(share_devices=True)]) as scheduler, ThreadPoolExecutor(2) as pool:
+    with (
+        Scheduler([local := LocalPool(judges_per_gpu=MAX_JUDGES_PER_GPU)]) as scheduler,
+        ThreadPoolExecutor(2) as pool,
+    ):
         if not local.judges[0].is_shared:
             pytest.skip("needs room for two judges on a GPU")
         filling = pool.submit(scheduler.evaluate, job("hog", top=f"{HOLDING}\n{hog}\nhold('full')"))

@@ -14,7 +14,7 @@ from harness.spec.policy import Policy
 from harness.spec.problem import problem_from_text
 from harness.spec.solution import solution_from_text
 from harness.spec.tuning import parse_choices, tuned
-from harness.tune.search import MAX_FULLY_JUDGED, configurations_of, tune
+from harness.tune.search import configurations_of, tune
 
 SOURCE = """
 constexpr = lambda value: [value]
@@ -59,7 +59,7 @@ def test_bad_choices_are_named():
 
 
 class Judging:
-    """A larger value is faster. `passes` says how many verdicts each passes before it fails."""
+    """A larger value is faster. `passes` is 0 if any check fails it, or else the full verdict that does."""
 
     def __init__(self, passes):
         self.passes, self.judged = passes, []
@@ -68,18 +68,19 @@ class Judging:
         for job, keep in tasks:
             exec(job.solution.source, names := {})
             self.judged.append((value := names["A"], job.policy.probes))
-            is_right = sum(each == value for each, _ in self.judged) <= self.passes[value]
+            in_full = self.judged.count((value, Policy().probes))
+            is_right = in_full < self.passes[value]
             result = stored_result(speedup=1 + value, status="pass" if is_right else "incorrect")
             result.timings = [result.timing] * is_right
             keep(result)
 
 
-@given(st.lists(st.integers(0, 3), min_size=1, max_size=40))
+@given(st.lists(st.integers(0, 4), min_size=1, max_size=40))
 def test_the_winner_is_the_fastest_that_never_fails(passes):
     job = Job(problem_from_text("", Path("p.py")), solution_from_text("A = 0"), Policy())
-    judging, needed = Judging(passes), 2 + (len(passes) > MAX_FULLY_JUDGED)
+    judging = Judging(passes)
     tuning = tune(configurations_of(job, {"A": range(len(passes))}), judging, no_progress)
-    winner = max((value for value, count in enumerate(passes) if count >= needed), default=None)
+    winner = max((value for value, count in enumerate(passes) if count > 2), default=None)
     assert (tuning.confirmation and tuning.confirmation.values["A"]) == winner
     assert {value for value, _ in judging.judged} == set(range(len(passes)))
     assert judging.judged.count((winner, Policy().probes)) == 2 * (winner is not None)
