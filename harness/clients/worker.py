@@ -52,6 +52,8 @@ class WorkerError(EvaluationError):
     def __init__(self, status: Status, code: Code, message: str, exception: str | None = None) -> None:
         super().__init__(status, code, message)
         self.exception = exception
+        # The file of the innermost frame, whoever's that is.
+        self.raised_in = ""
 
     @property
     def is_fatal(self) -> bool:
@@ -174,6 +176,7 @@ class WorkerClient:
             self.observations.add(answer.observations)
             if isinstance(answer, RaisedException):
                 error = self._exception_error(request, answer)
+                error.raised_in = answer.frames[-1][0] if answer.frames else ""
                 raise error if error.status == "compile_error" else error.at(*self._user_frame(answer.frames))
             if isinstance(request, Start):
                 self.containment = answer.reply

@@ -8,6 +8,7 @@ from typing import Any
 from harness.clients.jit_cache import JitCache
 from harness.clients.runtime import Runtime
 from harness.clients.worker import WorkerClient, WorkerError
+from harness.pipeline.settling import fails_anywhere
 from harness.pipeline.stages import recording, report_caught_build_failure, require_valid_syntax, timed_stage
 from harness.pipeline.surroundings import record_surroundings
 from harness.process.locks import BuildPauser
@@ -54,11 +55,6 @@ def compile_solution(runtime: Runtime, job: CompileJob, progress: Progress = no_
     return result
 
 
-def is_settled(compiled: Result) -> bool:
-    """Return whether Triton has rejected a kernel that a GPU would have been asked to launch too."""
-    return compiled.status == "compile_error" and compiled.build.path == "triton"
-
-
 def _dry_run(runtime: Runtime, worker: WorkerClient, job: CompileJob) -> WorkerError | None:
     """Compile the Triton kernels that one call launches, and return what stopped that call."""
     capability, record = runtime.builds.toolchain.native_archs[0], worker.builds.record
@@ -68,18 +64,25 @@ def _dry_run(runtime: Runtime, worker: WorkerClient, job: CompileJob) -> WorkerE
     if job.only_fill_cache:
         limit = job.policy.call_timeout
         worker.timeout = min(worker.timeout, limit.floor if limit else math.inf)
-    obstacle = _load(worker, job) or _construct(worker, job) or _call(worker, job)
+    failed_import = _load(worker, job)
+    obstacle = failed_import or _construct(worker, job) or _call(worker, job)
     # An extension's functions get no real tensors here, so they may lead the call astray.
     # With GPUs of several kinds, the judge's may be of another.
     is_certain = not record.count and len(runtime.builds.toolchain.native_archs) == 1
-    is_rejected = bool(obstacle and obstacle.diagnostic and is_certain)
+    is_rejected = bool(
+        obstacle
+        and is_certain
+        and (obstacle.diagnostic or (job.only_fill_cache and fails_anywhere(obstacle, job)))
+    )
+    if failed_import and not is_rejected:
+        _require_importable(failed_import, worker, job)
     if not is_rejected and obstacle and (obstacle.is_fatal or not worker.recovers()):
         return obstacle
     count = worker.ask(CountKernels())
     if (count or is_rejected) and not record.count:
         record.path, record.seconds = "triton", time.perf_counter() - started
     record.count += count
-    if obstacle and obstacle.diagnostic and (is_rejected or not job.only_fill_cache):
+    if obstacle and (is_rejected or (obstacle.diagnostic and not job.only_fill_cache)):
         raise obstacle
     cache.save(worker)
     record.keys.append(cache.key)
@@ -89,6 +92,7 @@ def _dry_run(runtime: Runtime, worker: WorkerClient, job: CompileJob) -> WorkerE
 def _reach_builds(worker: WorkerClient, job: CompileJob) -> WorkerError | None:
     """Import, construct and call the solution until it has built something, and return what stopped that."""
     if obstacle := _load(worker, job):
+        _require_importable(obstacle, worker, job)
         return obstacle
     # A first call on meta tensors imports much of torch, which takes seconds.
     may_build = any("cpp_extension" in text for text in job.solution.files.values())
@@ -102,20 +106,23 @@ def _reach_builds(worker: WorkerClient, job: CompileJob) -> WorkerError | None:
 
 
 def _load(worker: WorkerClient, job: CompileJob) -> WorkerError | None:
-    """Raise EvaluationError for a failure that would happen on any machine."""
     try:
         worker.ask(Load(job.problem, job.solution, job.constants, seed=0))
     except WorkerError as error:
-        # Without the problem, a name may be missing only because the reference would have defined it.
-        if (
-            error.status in ("not_run", "harness_error")
-            or worker.builds.last_failed
-            or error.exception == "ModuleNotFoundError"
-            or (error.exception == "NameError" and not job.problem)
-        ):
-            return error
-        raise EvaluationError("compile_error", error.finding.code, str(error)) from None
+        return error
     return None
+
+
+def _require_importable(error: WorkerError, worker: WorkerClient, job: CompileJob) -> None:
+    """Raise EvaluationError unless the import may have failed for something that this machine lacks."""
+    # Without the problem, a name may be missing only because the reference would have defined it.
+    if not (
+        error.status in ("not_run", "harness_error")
+        or worker.builds.last_failed
+        or error.exception == "ModuleNotFoundError"
+        or (error.exception == "NameError" and not job.problem)
+    ):
+        raise EvaluationError("compile_error", error.finding.code, str(error))
 
 
 def _construct(worker: WorkerClient, job: CompileJob) -> WorkerError | None:

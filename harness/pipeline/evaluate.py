@@ -42,7 +42,7 @@ from harness.worker.protocol import Load, LoadLibraries
 
 # A judge and its two workers, and then the most spare workers that it can have.
 _PROCESSES_PER_JUDGE, _SPARES_PER_JUDGE = 3, 2
-# On a shared device, a reference's worker doesn't keep buffers that are larger than this.
+# On a shared device, the judge keeps at most this much cached, and a reference's worker this much in buffers.
 _MAX_KEPT_BYTES = 1 << 30
 # With less of a shared device free than this, a failure may come from an allocation that nothing checked.
 _LOW_FREE_SHARE = 0.2
@@ -167,7 +167,9 @@ class Evaluation:
             self._memory.solution.buffers.clear()
         keep_buffers = not self.slot or self._session.buffer_bytes <= _MAX_KEPT_BYTES
         self._session.end(keep_reference, keep_buffers)
-        self.target.release_cached_memory()
+        # Freeing memory waits for every context that is being made on the device.
+        if not self.slot or self.target.reserved_bytes() > _MAX_KEPT_BYTES:
+            self.target.release_cached_memory()
         self._settle_spares()
 
     def _settle_spares(self) -> None:
@@ -182,7 +184,9 @@ class Evaluation:
         # The solution starts first, so that it compiles while everything else is made ready.
         self._solution = self._start_solution(seeds)
         self._result.build = self._solution.worker.builds.record
-        self._solution.worker.post(LoadLibraries())
+        # A judge with a slot has no build to wait for, and the solution may never need these.
+        if not self.slot:
+            self._solution.worker.post(LoadLibraries())
         self._session.begin(seeds, self._lease, self._progress)
         self._memory.solution = self._solution
         self._reference = Reference(self._session, self._memory)

@@ -104,7 +104,8 @@ class Judge:
             require_valid_syntax(result, job.solution)
             if rejection:
                 result.containment = rejection.containment
-                raise EvaluationError.of_compiler(rejection.build.diagnostics[0])
+                result.build.diagnostics += rejection.build.diagnostics
+                raise EvaluationError.of(rejection.status, rejection.findings[0])
 
             def evaluation_of(job: Job) -> Evaluation:
                 session = self._session_for(job, target)

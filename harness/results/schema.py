@@ -72,12 +72,6 @@ class EvaluationError(HarnessError):
         """Make a failure of a finding, at its place."""
         return cls(status, finding.code, finding.message).at(finding.file, finding.line)
 
-    @classmethod
-    def of_compiler(cls, diagnostic: "Diagnostic") -> Self:
-        error = cls("compile_error", Code.COMPILE_ERROR, str(diagnostic))
-        error.diagnostic = diagnostic
-        return error
-
     def at(self, file: str | None, line: int | None) -> Self:
         """Record the place in the user's source."""
         self.finding = dataclasses.replace(self.finding, file=file, line=line)

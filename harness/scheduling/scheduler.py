@@ -18,7 +18,8 @@ from typing import TYPE_CHECKING, Protocol, Self, TypeVar
 
 from harness.clients.runtime import Runtime
 from harness.errors import NodeLostError
-from harness.pipeline.compile import compile_solution, is_settled
+from harness.pipeline.compile import compile_solution
+from harness.pipeline.settling import is_settled
 from harness.process import cancellation
 from harness.process.imports import without_collection
 from harness.results.codes import Code

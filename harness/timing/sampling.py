@@ -31,7 +31,7 @@ _WARMUP_ROUNDS = 3
 # After the tight loop, one round with a call this long is warm-up enough.
 _WARMING_CALL_MS = 20.0
 # A solution is called this often, within this time, to expose one that turns wrong after many calls.
-_MIN_WARMUP_CALLS, _MAX_WARMUP_SECONDS = 128, 1.0
+_MIN_WARMUP_CALLS, _MAX_WARMUP_MS = 128, 1000.0
 # A cold host adds about 0.1 ms, which matters only to short calls.
 _MAX_REHEARSALS, _MAX_REHEARSED_MS, _MAX_REHEARSED_BACKWARD_MS = 3, 5.0, 20.0
 # Rehearsing takes another copy of the inputs for each side. Those may take this share of the free memory.
@@ -202,9 +202,7 @@ class Sampler:
             is_tested = side.name == SOLUTION and "replay" in self._pair.policy.checks
             with side.guarded():
                 call = side.client.prepare(first.call, first.inputs)
-                side.client.worker.post(
-                    Repeat(call, seconds, _MIN_WARMUP_CALLS * is_tested, max(seconds, _MAX_WARMUP_SECONDS))
-                )
+                side.client.worker.post(Repeat(call, seconds, _MIN_WARMUP_CALLS * is_tested, _MAX_WARMUP_MS))
                 # On a GPU they take turns by themselves. On the host they would fight over its cores.
                 if self._pair.target.runs_on_host:
                     side.client.worker.wait()

@@ -12,7 +12,7 @@ from harness.worker.call import Call
 # With more of the device's memory in use than this, every process gives back its cache before a call.
 _TIGHT_MEMORY_SHARE = 0.4
 # That gains nothing if together they hold less than this share of what is free.
-_NEGLIGIBLE_SHARE = 0.1
+_NEGLIGIBLE_SHARE = 0.5
 # If the harness and the reference hold this share of the device, a solution isn't blamed for running out.
 _BLAMELESS_SHARE = 0.25
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import pickle
 import random
 import threading
@@ -28,6 +29,9 @@ from harness.worker.snapshot import Snapshot
 from harness.worker.state import state_of
 from harness.worker.tensors import Inputs, seed_everything
 from harness.worker.ties import FollowedTies
+
+# On a shared GPU each wait costs a turn, so a loop waits only after this many calls, or this long.
+_MAX_CALLS_IN_A_ROW, _MAX_MS_IN_A_ROW = 32, 5.0
 
 
 class Caller:
@@ -183,13 +187,20 @@ class Caller:
     def repeat(self, request: protocol.Repeat) -> None:
         self._context.snapshots.clear()
         invocation, stopwatch = self._models.invocation(request.call), self._context.stopwatch
-        started, calls = time.monotonic(), 0
+        warm_at, calls, least_ms = time.monotonic() + request.seconds, 0, math.inf
+
+        def call_in_a_row(count: int) -> None:
+            for _ in range(count):
+                invocation.forward()
+
         with invocation.settings(), self._context.allocations.unpoisoned():
-            while time.monotonic() - started < (
-                request.max_seconds if calls < request.min_calls else request.seconds
+            # By the calls' own time, so that neither a pause nor a neighbour on the GPU makes them fewer.
+            while time.monotonic() < warm_at or (
+                calls < request.min_calls and (not calls or calls * least_ms < request.max_ms)
             ):
-                stopwatch.run(invocation.forward)
-                calls += 1
+                count = max(1, min(_MAX_CALLS_IN_A_ROW, int(_MAX_MS_IN_A_ROW / max(least_ms, 1e-3))))
+                least_ms = min(least_ms, stopwatch.run(functools.partial(call_in_a_row, count))[1] / count)
+                calls += count
         stopwatch.drain()
 
     def settle(self, request: protocol.Settle) -> str | None:

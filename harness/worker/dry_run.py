@@ -157,6 +157,9 @@ def _compile_every_config(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
     configs = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
 
     def compile_with(config: Any) -> Any:
+        if len(tuner.configs) > 1 and kwargs.keys() & config.kwargs.keys():
+            # This raises Triton's own error for that, before it runs anything.
+            tuner._bench(*args, config=config, **kwargs)
         return tuner.fn.run(*args, **kwargs, **config.all_kwargs())
 
     with ThreadPoolExecutor(min(_MAX_THREADS, len(os.sched_getaffinity(0)))) as threads:

@@ -231,13 +231,12 @@ class CopyOutputs(Request[list[Outputs]]):
 
 @dataclass(frozen=True)
 class Repeat(ModelCall[None]):
-    """Call the model for `seconds`, and for up to `max_seconds` if it takes that to make `min_calls`."""
+    """Call the model for `seconds`, and then until it has had `min_calls`, or those add up to `max_ms`."""
 
-    goes_by_clock = True
     call: PlacedCall
     seconds: float
     min_calls: int
-    max_seconds: float
+    max_ms: float
 
 
 @dataclass(frozen=True)

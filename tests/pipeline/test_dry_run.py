@@ -1,6 +1,5 @@
 """Triton's kernels are compiled with no GPU."""
 
-import dataclasses
 import secrets
 from unittest import mock
 
@@ -9,8 +8,9 @@ from conftest import BRIEF, DOUBLING, solution_source
 
 from harness import Evaluator
 from harness.clients.spare import SpareWorkers
-from harness.pipeline.compile import compile_solution, is_settled
+from harness.pipeline.compile import compile_solution
 from harness.pipeline.judge import Judge
+from harness.pipeline.settling import is_settled
 from harness.spec.formats import load_problem
 from harness.spec.job import CompileJob, Job, Options
 from harness.spec.solution import solution_from_text
@@ -93,16 +93,43 @@ def test_nothing_is_settled_that_might_go_otherwise_on_a_gpu(compiled, forward):
     assert compiled(source(forward, helper="tl.missing(x)")).status == "not_run"
 
 
-def test_a_settled_solution_gets_no_worker_and_the_verdict_of_a_run(runtime, problem, compiled):
-    text = source(helper="tl.missing(x)")
+@pytest.mark.parametrize(
+    "forward",
+    [
+        "if x.type() != 'torch.cuda.FloatTensor':\n    raise TypeError\nreturn launch(x)",
+        "if x.data_ptr() == (x + 1).data_ptr():\n    raise ValueError\nreturn launch(x)",
+        "if x.type() == 'torch.cuda.FloatTensor':\n    out = launch(x)\nreturn out",
+        "import os\nreturn launch(x) if os.environ['CUDA_VISIBLE_DEVICES'] else missing",
+        "return missing if x.sum().item() == 1 else launch(x)",
+    ],
+)
+def test_an_exception_that_the_stand_ins_may_have_caused_settles_nothing(compiled, forward):
+    assert not is_settled(compiled(source(forward)))
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        (source(helper="tl.missing(x)"), "compile_error"),
+        (source().replace("ModelNew", "Other"), "compile_error"),
+        (source("return missing"), "runtime_error"),
+        (source().replace("triton, triton.language", "triton.language"), "runtime_error"),
+        (source().replace("@triton.jit", "@triton.jit(warps=4)"), "runtime_error"),
+        (source().replace("kernel=3", "kernel=3, BLOCK=32"), "runtime_error"),
+        (source().replace("kernel=3, ", ""), "runtime_error"),
+    ],
+    ids=["kernel", "no model", "name", "import", "decorator", "tuned and given", "argument"],
+)
+def test_a_settled_solution_gets_no_worker_and_the_verdict_of_a_run(runtime, problem, compiled, text, status):
     job, judge = Job(problem, solution_from_text(text), BRIEF, Options("emulated")), Judge(runtime)
     rejection = compiled(text)
+    assert is_settled(rejection)
     with mock.patch.object(SpareWorkers, "take", side_effect=AssertionError):
         settled = judge.evaluate(job, rejection=rejection)
     run = judge.evaluate(job)
     judge.close()
-    assert (settled.status, run.status, settled.device) == ("compile_error", "compile_error", run.device)
-    assert dataclasses.astuple(settled.build.diagnostics[0]) == dataclasses.astuple(run.build.diagnostics[0])
+    assert (settled.status, run.status, settled.device) == (status, status, run.device)
+    assert (settled.findings[0], settled.build.diagnostics) == (run.findings[0], run.build.diagnostics)
 
 
 @pytest.mark.gpu
