@@ -13,7 +13,7 @@ from harness.spec.tuning import parse_choices
 from harness.tune.search import configurations_of, tune
 
 # Rough verdicts are mostly timings, which run one at a time. Further judges would only take long to start.
-_JUDGES_PER_GPU = 2
+_JUDGES_PER_GPU = 3
 
 
 def run_tuning(arguments: Namespace, jobs: list[Job]) -> int:

@@ -10,7 +10,7 @@ from harness.clients.worker import WorkerClient, WorkerError
 from harness.process.leases import DeviceLease
 from harness.spec.job import Job, Progress
 from harness.targets.base import Target
-from harness.worker.protocol import Reset
+from harness.worker.protocol import ClearJitCache, Reset
 
 
 class SharedWorker:
@@ -40,6 +40,7 @@ class SharedWorker:
             # A profiler slows it for good. A library can't be unloaded, so the next would miss the cache.
             if target.has_times and not (job.policy.traces_kernels or worker.builds.record.count):
                 with contextlib.suppress(WorkerError):
+                    worker.post(ClearJitCache())
                     worker.ask(Reset())
                     lease.watch_spare(worker)
                     self._kept = worker, wanted

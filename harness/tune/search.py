@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,8 +19,6 @@ from harness.timing.stopping import FEWEST_ROUNDS
 MAX_CONFIGURATIONS = 1024
 # With more than this many, each first gets brief checks and a rough timing, and only the fastest few go on.
 MAX_FULLY_JUDGED, _FINALISTS = 16, 6
-# These find what a block size most often breaks: another shape, and a tail that is left unwritten.
-_BRIEF_CHECKS = ("cases", "memory")
 
 
 @dataclass
@@ -89,36 +87,30 @@ def tune(configurations: list[Configuration], scheduler: BatchScheduler, progres
         for each in group:
             each.is_dropped = each.result.status == "pass"
 
-    if len(configurations) <= MAX_FULLY_JUDGED:
-        judge(configurations, "tuning")
-    else:
+    def shortlists() -> Iterator[Sequence[Configuration]]:
+        """Yield those among which to look for the winner. A further list is needed if they all fail."""
+        if len(configurations) <= MAX_FULLY_JUDGED:
+            judge(configurations, "tuning")
+            yield configurations
+            return
         screen(configurations, "tuning roughly", _rough)
         # The emulator takes no times, so there none is dropped.
         judge([each for each in configurations if each.is_dropped and not each.speedup], "tuning")
-    while True:
-        leader = max(
-            (each for each in configurations if not each.is_dropped),
-            key=lambda each: each.speedup,
-            default=None,
-        )
-        if leader and leader.speedup:
-            judge(
-                [confirmation := dataclasses.replace(leader)],
-                "tuning: measuring the winner again",
-                _with_new_seed,
-            )
+        while finalists := _fastest([each for each in configurations if each.is_dropped], _FINALISTS):
+            screen(finalists, "tuning the fastest", _briefly_checked)
+            yield finalists
+
+    for shortlist in shortlists():
+        while best := _fastest(shortlist, 1):
+            leader, confirmation = best[0], dataclasses.replace(best[0])
+            unchecked = [each for each in best[1:] if each.is_dropped]
+            judge([confirmation, *unchecked], "tuning: measuring the winner again", _with_new_seed)
+            leader.is_dropped = False
             if confirmation.speedup:
                 confirmation.result.settings["is_winner"] = True
                 return Tuning(configurations, confirmation)
             leader.result = confirmation.result
-        elif finalists := _fastest(configurations, _FINALISTS):
-            screen(finalists, "tuning the fastest", _briefly_checked)
-            while best := _fastest(finalists, 1):
-                judge(best, "tuning: checking the best in full")
-                if all(each.speedup for each in best):
-                    break
-        else:
-            return Tuning(configurations)
+    return Tuning(configurations)
 
 
 def _with_new_seed(job: Job) -> Job:
@@ -134,7 +126,7 @@ def _briefly_checked(job: Job) -> Job:
         job.policy,
         name=f"{job.policy.name}-rough",
         trials=1,
-        checks=tuple(each for each in job.policy.checks if each in _BRIEF_CHECKS),
+        checks=tuple(each for each in job.policy.checks if each == "cases"),
         probes="none",
         check_accesses=False,
         traces_kernels=False,
@@ -151,10 +143,10 @@ def _rough(job: Job) -> Job:
 
 
 def _fastest(configurations: Sequence[Configuration], count: int) -> list[Configuration]:
-    """Return that many of those that are yet to be checked in full, and the best of them for each case."""
-    screened = [each for each in configurations if each.is_dropped and each.speedup]
-    fastest = sorted(screened, key=lambda each: -each.speedup)[:count]
-    return list({id(each): each for each in (*fastest, *_best_by_case(screened).values())}.values())
+    """Return that many of those that have passed, with the fastest first, and then the best for each case."""
+    timed = [each for each in configurations if each.speedup]
+    fastest = sorted(timed, key=lambda each: -each.speedup)[:count]
+    return list({id(each): each for each in (*fastest, *_best_by_case(timed).values())}.values())
 
 
 def _best_by_case(configurations: Sequence[Configuration]) -> dict[str, Configuration]:

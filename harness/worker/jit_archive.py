@@ -40,6 +40,11 @@ class JitArchive:
                 files.addfile(entry, io.BytesIO(content))
         return base64.b64encode(packed.getvalue()).decode() if packed.tell() <= _MAX_PACKED_BYTES else None
 
+    def clear(self) -> None:
+        """Unpacking over a library that is loaded, such as Triton's launcher, would crash the process."""
+        for path in self._files():
+            path.unlink()
+
     def _files(self) -> set[Path]:
         found = (path for name in _FOLDERS for path in (self._folder / name).rglob("*"))
         return {path for path in found if path.is_file() and not path.is_symlink()}

@@ -365,6 +365,11 @@ class PackJitCache(Request[str | None]):
 
 
 @dataclass(frozen=True)
+class ClearJitCache(Request[None]):
+    """Delete what compilers have cached, before the worker runs another solution."""
+
+
+@dataclass(frozen=True)
 class UnpackJitCache(Request[None]):
     activity, pausable = "starting", True
     archive: str = field(repr=False)

@@ -220,6 +220,9 @@ class Tools:
         with contextlib.suppress(Exception):
             self._jit_archive.unpack(request.archive)
 
+    def clear_jit_cache(self, request: protocol.ClearJitCache) -> None:
+        self._jit_archive.clear()
+
     def sanitize(self, request: protocol.Sanitize) -> protocol.ToolReport:
         return sanitizer.run_tool(request, self._builds, self._folder)
 

@@ -91,6 +91,26 @@ def test_only_jobs_that_allow_it_share_a_worker_and_none_fails_for_that(judge, w
     assert worker_after(policy=BRIEF) is None
 
 
+# Like Triton's launcher, this library lies in the compilers' cache, and stays loaded.
+CACHES_A_LIBRARY = """
+import ctypes, os, subprocess, triton
+os.makedirs(folder := os.path.expanduser("~/.triton"), exist_ok=True)
+if not os.path.exists(path := f"{folder}/launcher.so"):
+    code = b"int value = 2; int *address = &value; int factor() { return *address; }"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", path], input=code, check=True)
+library = ctypes.CDLL(path)
+"""
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_shared_worker_outlives_the_unpacking_of_a_library_that_it_has_loaded(judge, write, device):
+    problem = load_problem(write("problem.py", DOUBLING))
+    solution = solution_from_text(solution_source("return x * library.factor()", CACHES_A_LIBRARY))
+    for is_later in (False, True, True):
+        result = judge.evaluate(Job(problem, solution, UNTRACED, Options(device), shares_worker=True))
+        assert (result.status, judge._shared.was_reused) == ("pass", is_later), result.findings
+
+
 def test_a_worker_that_has_loaded_an_extension_is_not_shared(judge, write):
     problem = load_problem(write("problem.py", DOUBLING))
     job = Job(problem, solution_from_text(RIGHT), UNTRACED, Options("cpu"), shares_worker=True)

@@ -14,7 +14,7 @@ from harness.spec.policy import Policy
 from harness.spec.problem import problem_from_text
 from harness.spec.solution import solution_from_text
 from harness.spec.tuning import parse_choices, tuned
-from harness.tune.search import configurations_of, tune
+from harness.tune.search import MAX_FULLY_JUDGED, configurations_of, tune
 
 SOURCE = """
 constexpr = lambda value: [value]
@@ -78,12 +78,12 @@ class Judging:
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=40))
 def test_the_winner_is_the_fastest_that_never_fails(passes):
     job = Job(problem_from_text("", Path("p.py")), solution_from_text("A = 0"), Policy())
-    judging = Judging(passes)
+    judging, in_full = Judging(passes), 1 + (len(passes) <= MAX_FULLY_JUDGED)
     tuning = tune(configurations_of(job, {"A": range(len(passes))}), judging, no_progress)
-    winner = max((value for value, count in enumerate(passes) if count > 2), default=None)
+    winner = max((value for value, count in enumerate(passes) if count > in_full), default=None)
     assert (tuning.confirmation and tuning.confirmation.values["A"]) == winner
     assert {value for value, _ in judging.judged} == set(range(len(passes)))
-    assert judging.judged.count((winner, Policy().probes)) == 2 * (winner is not None)
+    assert judging.judged.count((winner, Policy().probes)) == in_full * (winner is not None)
 
 
 @pytest.mark.slow
