@@ -55,6 +55,7 @@ class Roots:
         result.problem = result.problem and self._with(result.problem, "path")
         result.solution = result.solution and self._with(result.solution, "path")
         result.findings = [self._with(each, "file", "message") for each in result.findings]
+        result.probes = [self._with(each, "call", "reason") for each in result.probes]
         result.build = self._with(result.build, "reason")
         result.build.diagnostics = [self._with(each, "file", "message") for each in result.build.diagnostics]
         result.sources = result.sources and self._keys(result.sources)

@@ -275,6 +275,15 @@ def test_a_result_holds_no_absolute_path(evaluator, write, tmp_path):
     assert tmp_path.name not in result.to_json()
 
 
+@pytest.mark.slow
+def test_a_probes_reason_holds_no_absolute_path(evaluator, write, tmp_path):
+    problem = write("problem.py", DOUBLING)
+    mine = write("mine.py", solution_source("assert len(x) == 64, __file__\nreturn x + x"))
+    result = evaluator.evaluate(problem, mine, policy=dataclasses.replace(BRIEF, probes="warn"))
+    assert any("mine.py:" in (each.reason or "") for each in result.probes)
+    assert tmp_path.name not in result.to_json()
+
+
 @given(st.lists(st.text("ab._-", min_size=1).filter(lambda name: name.strip(".")), min_size=1, max_size=4))
 def test_a_stored_path_leads_back_to_its_file(parts):
     roots, path = Roots([Path("/a/b")]), Path("/a", *parts)
