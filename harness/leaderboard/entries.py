@@ -43,7 +43,7 @@ class Entry:
         measure = self.measures.get(view)
         entry = Entry(*facts, self.findings, self.members, self.measures, measure)
         if measure:
-            entry.speedup, low, high, entry.verdict, entry.median_ms, entry.baseline_ms, _ = measure
+            entry.speedup, low, high, entry.verdict, entry.median_ms, entry.baseline_ms, *_ = measure
             entry.interval, entry.share_of_limit = (low, high), measure.share_of_limit
         return entry
 

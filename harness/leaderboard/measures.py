@@ -40,6 +40,8 @@ class Measure(NamedTuple):
     baseline_ms: float
     # Its share of the device's measured bandwidth or FLOP/s, whichever is greater.
     share_of_limit: float | None
+    # Whether a noisy run has been counted at the low end of its interval.
+    is_lowered: bool
 
 
 @dataclass
@@ -62,13 +64,18 @@ class Run:
                     baselines |= {"compile": rival, "best": min(eager, rival, key=attrgetter("speedup"))}
                 for name, each in baselines.items():
                     times = eager.solution.median_ms, each.reference.median_ms
-                    measure = _measure(_believed(each.speedup, each.interval), *times, share)
+                    noisy = is_noisy(each.speedup, each.interval)
+                    measure = _measure(_believed(each.speedup, each.interval), *times, share, noisy)
                     found[View(clock, timing.phase, name, case)] = measure
         return found
 
 
-def _measure(speedup: Speedup, solution_ms: float, baseline_ms: float, share: float | None) -> Measure:
-    return Measure(speedup.ratio, *speedup.interval, speedup.verdict, solution_ms, baseline_ms, share)
+def _measure(
+    speedup: Speedup, solution_ms: float, baseline_ms: float, share: float | None, is_lowered: bool
+) -> Measure:
+    return Measure(
+        speedup.ratio, *speedup.interval, speedup.verdict, solution_ms, baseline_ms, share, is_lowered
+    )
 
 
 def _believed(speedup: float, interval: tuple[float, float]) -> Speedup:
@@ -97,5 +104,6 @@ def pooled(runs: Sequence[Run]) -> dict[View, Measure]:
             statistics.median(each.solution_ms for each in measures),
             statistics.median(each.baseline_ms for each in measures),
             statistics.median(shares) if shares else None,
+            any(each.is_lowered for each in measures),
         )
     return combined

@@ -71,6 +71,13 @@ def test_the_large_overview_fits_a_screen_and_ranks_as_the_json_does(page, large
     expect(page.get_by_role("link", name=f"Not counted ({len(data['omissions']):,})")).to_be_visible()
 
 
+def test_a_noisy_speedup_is_marked_as_the_low_end_of_its_interval(page, tmp_path):
+    for problem, width in (("calm", 0.02), ("noisy", 1)):
+        save_result(stored_result(problem=problem, speedup=6, width=width), tmp_path / "results")
+    page.goto(rendered(tmp_path)[0])
+    expect(page.locator(".matrix .lowered")).to_have_text(["3.00\N{MULTIPLICATION SIGN}"])
+
+
 @pytest.mark.parametrize(("fields", "shown"), [({}, "0%"), ({"timing": None}, "not timed")])
 def test_a_pass_that_was_not_timed_is_not_shown_as_slow(page, tmp_path, fields, shown):
     save_result(stored_result(speedup=0.4, **fields), tmp_path / "results")

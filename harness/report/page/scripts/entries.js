@@ -30,8 +30,8 @@ export const measuresOf = (entry) => entry.measures ?? places.get(entry.result).
 export function measureOf(entry, caseName) {
   const found = entry && measuresOf(entry)[viewKey(caseName)];
   if (!found) return null;
-  const [speedup, low, high, verdict, ms, baselineMs, limit] = found;
-  return { speedup, low, high, verdict, ms, baselineMs, limit };
+  const [speedup, low, high, verdict, ms, baselineMs, limit, isLowered] = found;
+  return { speedup, low, high, verdict, ms, baselineMs, limit, isLowered };
 }
 
 // What to call an entry. Only "faster" is a win.

@@ -48,6 +48,7 @@ function legend() {
     el("span", null, "tie"),
     el("span", null, "(no kernel of its own)"),
     el("span", { class: "probed-wrong" }, "wrong on a probe"),
+    el("span", { class: "lowered" }, "noisy"),
   );
 }
 
@@ -61,7 +62,9 @@ export function matrix(problems, everyAuthor, hasRoomForTimes) {
     const title = [entry.author, table.problem, kindOf(entry), times, ...entry.codes]
       .filter(Boolean)
       .join(", ");
-    const marks = { style, title, class: entry.survives === false ? "probed-wrong" : null };
+    const isLowered = measure?.isLowered && kindOf(entry) !== "tie";
+    const classes = [entry.survives === false && "probed-wrong", isLowered && "lowered"].filter(Boolean);
+    const marks = { style, title, class: classes.join(" ") || null };
     return el(
       "td",
       null,
