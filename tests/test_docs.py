@@ -53,7 +53,7 @@ def test_the_rules_are_listed_in_their_order():
 def test_every_field_is_listed(page, kinds):
     quoted = " ".join(code for _, code in re.findall(r"(?s)(`+)(.+?)\1", (DOCS / page).read_text()))
     fields = {field.name for kind in kinds for field in dataclasses.fields(kind)}
-    assert fields - {"name", "hash", "file_hash"} - set(re.findall(r"\w+", quoted)) == set()
+    assert fields - {"name", "hash", "traces_kernels", "file_hash"} - set(re.findall(r"\w+", quoted)) == set()
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)

@@ -97,7 +97,7 @@ import ctypes, os, subprocess, triton
 os.makedirs(folder := os.path.expanduser("~/.triton"), exist_ok=True)
 if not os.path.exists(path := f"{folder}/launcher.so"):
     code = b"int value = 2; int *address = &value; int factor() { return *address; }"
-    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", path], input=code, check=True)
+    subprocess.run(["g++", "-shared", "-fPIC", "-xc", "-", "-o", path], input=code, check=True)
 library = ctypes.CDLL(path)
 """
 
