@@ -23,7 +23,7 @@ _PROBLEMS = 250
 
 def write_results(folder: Path, count: int, authors: Sequence[str], seed: int = 0) -> None:
     """Each author gets a folder, and judges every problem before trying any again."""
-    examples = [path.read_text() for path in sorted((SHIPPED / "results/h200").glob("*.json"))]
+    examples = [path.read_text() for path in sorted((SHIPPED / "results/h100").glob("*.json"))]
     draw = random.Random(seed)
     for number in range(count):
         attempt, place = divmod(number, len(authors) * _PROBLEMS)

@@ -4,7 +4,6 @@ Results that this machine can't renew stay as they are.
 """
 
 import argparse
-import asyncio
 import dataclasses
 import os
 import re
@@ -46,12 +45,12 @@ def replace_result(result: Result) -> None:
             path.unlink()
 
 
-async def judge_all(problems: list[str], authors: list[str] | None) -> bool:
+def judge_all(problems: list[str], authors: list[str] | None) -> bool:
     """Return False if any solution failed. A failure replaces no result."""
 
-    async def judge(problem: Problem, solution: Solution) -> bool:
+    def judge(problem: Problem, solution: Solution) -> bool:
         is_shipped = solution.author == catalog.SHIPPED_AUTHOR
-        result = await evaluator.evaluate_async(
+        result = evaluator.evaluate(
             problem,
             solution,
             against_compile=is_shipped,
@@ -71,7 +70,9 @@ async def judge_all(problems: list[str], authors: list[str] | None) -> bool:
         if (not authors or solution.author in authors) and (solution.cpu_only or targets.gpus())
     ]
     with Evaluator() as evaluator:
-        return all(await asyncio.gather(*(judge(*entry) for entry in entries)))
+        # One at a time, since a timing on a shared GPU gets far fewer rounds.
+        passes = [judge(*entry) for entry in entries]
+    return all(passes)
 
 
 def outcome(result: Result) -> str:
@@ -115,7 +116,7 @@ def main() -> int:
     parser.add_argument("--author", action="append", choices=[catalog.SHIPPED_AUTHOR, "triton", "cpu"])
     parser.add_argument("--pages-only", action="store_true", help="judge nothing, and use the stored results")
     arguments = parser.parse_args()
-    all_pass = arguments.pages_only or asyncio.run(judge_all(arguments.problem or known, arguments.author))
+    all_pass = arguments.pages_only or judge_all(arguments.problem or known, arguments.author)
     write_pages()
     return int(not all_pass)
 

@@ -74,7 +74,7 @@ def test_the_fused_convolutions_are_right_across_tiles(runtime, device):
 
 
 def test_the_page_shows_the_published_result_of_every_entry():
-    results = list(read_folders([ROOT / "results/h200", ROOT / "results/cpu"], pytest.fail))
+    results = list(read_folders([ROOT / "results/h100", ROOT / "results/cpu"], pytest.fail))
     shipped = [(each.name, entry.author) for each in PROBLEMS for entry in catalog.find_solutions(each)]
     assert sorted((result.problem.name, result.author) for result in results) == sorted(shipped)
     assert tables(results) in (ROOT / "docs/measurements.md").read_text()
