@@ -79,13 +79,16 @@ def _dry_run(runtime: Runtime, worker: WorkerClient, job: CompileJob) -> WorkerE
     if not is_rejected and obstacle and (obstacle.is_fatal or not worker.recovers()):
         return obstacle
     count = worker.ask(CountKernels())
+    is_raised = is_rejected or bool(obstacle and obstacle.diagnostic and not job.only_fill_cache)
+    # Before the path is set, since a worker that is stopped in this must settle nothing.
+    if not is_raised:
+        cache.save(worker)
+        record.keys.append(cache.key)
     if (count or is_rejected) and not record.count:
         record.path, record.seconds = "triton", time.perf_counter() - started
     record.count += count
-    if obstacle and (is_rejected or (obstacle.diagnostic and not job.only_fill_cache)):
+    if obstacle and is_raised:
         raise obstacle
-    cache.save(worker)
-    record.keys.append(cache.key)
     return obstacle
 
 
