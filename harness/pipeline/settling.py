@@ -1,11 +1,10 @@
 """Decides which failures of a run without a GPU would happen on one too, so that no judge need run it."""
 
-import ast
-
 from harness.clients.worker import WorkerError
 from harness.results.codes import Code
 from harness.results.schema import Result
 from harness.spec.job import CompileJob
+from harness.spec.solution import imported_names
 
 # Through any other module, a solution could notice that there is no GPU, and go another way.
 _SAME_EVERYWHERE = {"torch", "triton", "numpy", "math", "typing", "functools", "__future__"}
@@ -28,14 +27,4 @@ def fails_anywhere(error: WorkerError, job: CompileJob) -> bool:
         or (error.exception in ("TypeError", "ValueError") and "/triton/runtime/" in error.raised_in)
     )
     is_certain = code == Code.MISSING_MODEL or (error.status == "runtime_error" and is_own and is_slip)
-    return is_certain and _imported_packages(job.solution.source) <= _SAME_EVERYWHERE
-
-
-def _imported_packages(source: str) -> set[str]:
-    modules = []
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Import):
-            modules += [each.name for each in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            modules.append("." * node.level + (node.module or ""))
-    return {each.partition(".")[0] for each in modules}
+    return is_certain and _SAME_EVERYWHERE.issuperset(imported_names(job.solution.source))

@@ -89,14 +89,14 @@ def is_helper(path: Path) -> bool:
 def _is_imported(path: Path) -> bool:
     for other in (each for each in path.parent.glob("*.py") if each != path):
         with contextlib.suppress(UsageError):
-            if path.stem in (text := read_text(other)) and path.stem in _imported_names(
+            if path.stem in (text := read_text(other)) and path.stem in imported_names(
                 extract_code(text).source
             ):
                 return True
     return False
 
 
-def _imported_names(source: str) -> Iterator[str]:
+def imported_names(source: str) -> Iterator[str]:
     """Yield the top-level modules that it imports. Each line stands alone if the whole doesn't parse."""
     whole = parse_python(source)
     trees = [whole] if whole else map(parse_python, map(str.strip, source.split("\n")))
