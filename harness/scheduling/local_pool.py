@@ -27,8 +27,7 @@ from harness.targets.base import Target
 _BUILD_BYTES = 4 << 30
 _MAX_TIMING_CORES = 4
 # Timings run one at a time, so more judges than this on a GPU would only wait for them.
-# The driver also makes and ends contexts one at a time, at 0.2 s each. CUDA_DEVICE_MAX_CONNECTIONS=1 would
-# halve that, but streams would then wait for each other, unlike in real use.
+# The driver also makes and ends contexts one at a time.
 MAX_JUDGES_PER_GPU = 8
 # What each judge on a shared GPU should have.
 _JUDGE_CORES, _JUDGE_GPU_BYTES, _JUDGE_HOST_BYTES = 2, 12 << 30, 8 << 30

@@ -168,7 +168,7 @@ class Target(ABC):
 
     @abstractmethod
     def for_worker(self) -> tuple[Self, dict[str, str]]:
-        """Return this device as a worker sees it, and the variables that hide the other devices."""
+        """Return this device as a worker sees it, and its variables, which hide the other devices."""
 
     @abstractmethod
     def generators(self) -> list[torch.Generator]:

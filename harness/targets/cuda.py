@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import dataclasses
 import functools
+import os
 import re
 import statistics
 import time
@@ -35,6 +36,7 @@ _COMPUTE_MODE, _VIRTUAL_MEMORY, _SHAREABLE_DESCRIPTORS, _MPS_ENABLED = 20, 102, 
 # In the order of the fields of `Multiprocessors`.
 _MULTIPROCESSOR_ATTRIBUTES = 16, 39, 106, 82, 81, 111
 _PROHIBITED, _EXCLUSIVE_PROCESS = 2, 3
+_COPY_QUEUES = "CUDA_DEVICE_MAX_COPY_CONNECTIONS"
 _THROTTLE_CAUSES = {
     0x4: "its power cap",
     0x8: "a hardware slowdown",
@@ -187,7 +189,10 @@ class CudaTarget(Target):
         torch.cuda.set_device(self.torch_device)
 
     def for_worker(self) -> tuple[Self, dict[str, str]]:
-        return dataclasses.replace(self, index=0), {"CUDA_VISIBLE_DEVICES": self.uuid or ""}
+        # One queue for each copy engine makes a context a quarter cheaper. With fewer queues for kernels too,
+        # streams would wait for each other, and a race between two could go unseen.
+        variables = {_COPY_QUEUES: os.environ.get(_COPY_QUEUES, "1"), "CUDA_VISIBLE_DEVICES": self.uuid or ""}
+        return dataclasses.replace(self, index=0), variables
 
     def generators(self) -> list[torch.Generator]:
         import torch
