@@ -109,6 +109,15 @@ def test_a_worker_is_shown_its_own_mig_slice(fake_gpu, is_slice, start):
     assert CudaTarget.discover()[0].for_worker()[1]["CUDA_VISIBLE_DEVICES"].startswith(start)
 
 
+def test_a_worker_gets_one_copy_queue_unless_the_user_asks_for_more(fake_gpu, monkeypatch):
+    fake_gpu()
+    (gpu,), name = CudaTarget.discover(), "CUDA_DEVICE_MAX_COPY_CONNECTIONS"
+    monkeypatch.delenv(name, raising=False)
+    assert gpu.for_worker()[1][name] == "1"
+    monkeypatch.setenv(name, "4")
+    assert gpu.for_worker()[1][name] == "4"
+
+
 def test_a_cuda_12_torch_is_not_sent_to_pip_for_nvcc(runtime):
     toolchain = dataclasses.replace(runtime.toolchain, torch_cuda="12.8", cuda_home=None)
     assert "cuda-nvcc-impl cuda-cudart-dev cuda-version=12.8" in toolchain.missing_tool(with_cuda=True)
