@@ -44,6 +44,8 @@ def compile_solution(runtime: Runtime, job: CompileJob, progress: Progress = no_
                 result.containment = worker.containment
         if worker.builds.last_failed:
             raise EvaluationError("compile_error", Code.COMPILE_ERROR, str(result.build.diagnostics[0]))
+        if job.only_fill_cache and obstacle and obstacle.status == "timeout":
+            raise obstacle
         if not result.build.count:
             message = f"No build was reached. {obstacle or 'The solution compiled nothing.'}"
             if not job.problem:

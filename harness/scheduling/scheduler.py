@@ -82,6 +82,10 @@ class Compiled:
         """Its result, if that settles the verdict, so that a judge needn't run the solution."""
         return self.result if is_settled(self.result) else None
 
+    @property
+    def may_hang(self) -> bool:
+        return any(finding.code == Code.TIMEOUT for finding in self.result.findings)
+
 
 class Pool(Protocol):
     """One machine's builders and judges. A method raises NodeLostError if the machine has gone.
@@ -160,7 +164,7 @@ class _Claim:
     problem: str
     # Infinite for a job that must have its device to itself.
     memory_bytes: float
-    # Its place in the queue. It gets one when it is first chosen, or has been passed over too often.
+    # Its place in the queue. It gets one when it is first chosen, is passed over too often, or may hang.
     ticket: float = math.inf
     overtakes: int = 0
     judge: _Judge | None = None
@@ -384,7 +388,11 @@ class Scheduler:
         """Judge a job, and again with more memory if its neighbours may have affected the verdict."""
 
         def attempt(memory_bytes: float, isolation: Isolation) -> tuple[Result, JudgeInfo]:
-            with self._claim_judge(job.problem.hash, memory_bytes) as judge:
+            claim = _Claim(job.problem.hash, memory_bytes)
+            # Started first, it waits out its timeout beside the rest of the batch, and not after it.
+            if compiled and compiled.may_hang:
+                self._give_ticket(claim)
+            with self._claim_judge(claim) as judge:
                 result = self._on_pool(
                     judge.pool, lambda: judge.pool.judge(judge.number, job, compiled, isolation, progress)
                 )
@@ -415,8 +423,7 @@ class Scheduler:
         return self._on_pool(pool, lambda: pool.estimate_memory(job)) if pool else math.inf
 
     @contextlib.contextmanager
-    def _claim_judge(self, problem: str, memory_bytes: float) -> Iterator[_Judge]:
-        claim = _Claim(problem, memory_bytes)
+    def _claim_judge(self, claim: _Claim) -> Iterator[_Judge]:
         try:
             with self._changed:
                 self._waiting.append(claim)

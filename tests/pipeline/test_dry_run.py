@@ -1,5 +1,6 @@
 """Triton's kernels are compiled with no GPU."""
 
+import dataclasses
 import secrets
 from unittest import mock
 
@@ -11,8 +12,10 @@ from harness.clients.spare import SpareWorkers
 from harness.pipeline.compile import compile_solution
 from harness.pipeline.judge import Judge
 from harness.pipeline.settling import is_settled
+from harness.scheduling.scheduler import Compiled
 from harness.spec.formats import load_problem
 from harness.spec.job import CompileJob, Job, Options
+from harness.spec.policy import CallTimeout
 from harness.spec.solution import solution_from_text
 
 pytestmark = pytest.mark.slow
@@ -105,6 +108,13 @@ def test_nothing_is_settled_that_might_go_otherwise_on_a_gpu(compiled, forward):
 )
 def test_an_exception_that_the_stand_ins_may_have_caused_settles_nothing(compiled, forward):
     assert not is_settled(compiled(source(forward)))
+
+
+def test_a_call_that_hangs_is_reported_and_settles_nothing(runtime, problem):
+    policy = dataclasses.replace(BRIEF, call_timeout=CallTimeout(factor=1, floor=1))
+    job = CompileJob(solution_from_text(source("while True:\n    pass")), problem, policy, True)
+    ahead = Compiled(compile_solution(runtime, job))
+    assert (ahead.may_hang, ahead.rejection) == (True, None)
 
 
 @pytest.mark.parametrize(

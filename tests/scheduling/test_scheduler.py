@@ -35,7 +35,8 @@ class FakePool:
 
     def compile(self, job, progress):
         self.built.append(job.solution.name)
-        return Compiled(Result())
+        hangs = job.solution.name == "hangs"
+        return Compiled(Result(findings=[Finding("timeout", "error", "")] * hangs))
 
     def estimate_memory(self, job):
         return job.options.constants["share"]
@@ -95,6 +96,11 @@ def test_a_small_job_overtakes_a_large_one_only_if_that_does_not_delay_it():
 def test_a_judge_keeps_to_its_problem_without_starving_another():
     waiting = [job("other"), *(job("same", problem="first") for _ in range(132))]
     assert order_behind(job("first"), waiting) == ["first", *["same"] * 128, "other", *["same"] * 4]
+
+
+def test_a_job_that_hung_for_its_builder_goes_first():
+    waiting = [job("same", problem="first"), job("other"), job("hangs")]
+    assert order_behind(job("first"), waiting)[:2] == ["first", "hangs"]
 
 
 @pytest.mark.parametrize(
