@@ -71,8 +71,10 @@ class Baseline:
             weights = construct(compiled=not self._solution).result()
             if (
                 self._solution
-                and pair.reference.weight_draws.are_on_device(instance.workload)
-                and WeightMatching(instance.matching.reference, weights).may_agree_on_host
+                and WeightMatching(instance.matching.reference, weights).missing_values
+                and pair.reference.weight_draws.may_agree_on_host(
+                    instance, pair.reference.client, self.client
+                )
             ):
                 restoring.callback(pair.reference.weight_draws.set_on_device, instance.workload, True)
                 pair.reference.weight_draws.set_on_device(instance.workload, False)

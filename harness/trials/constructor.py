@@ -45,7 +45,8 @@ class Constructor:
     ) -> None:
         """Match two new models' weights. If they might agree on the host, construct both again there."""
         instance.matching = WeightMatching(reference, solution, self.unseeded_weights)
-        if self._draws.are_on_device(instance.workload) and instance.matching.may_agree_on_host:
+        clients = self._reference.client, self._solution
+        if instance.matching.missing_values and self._draws.may_agree_on_host(instance, *clients):
             self._draws.set_on_device(instance.workload, False)
             self.construct(instance)
 

@@ -1,11 +1,10 @@
 """Finds which of a solution's weights are the reference's, whatever it calls them."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 
-from harness.worker.protocol import LARGE_WEIGHT_ELEMENTS, Weight
+from harness.worker.protocol import Weight
 
 
 @dataclass(frozen=True)
@@ -111,12 +110,6 @@ class WeightMatching:
         numbers = {*self._unmatched[0], *(group.reference[0] for group in self.unequal)}
         weights = (self.reference[number] for number in sorted(numbers))
         return tuple(str(weight.name) for weight in weights if not starts_constant(weight))
-
-    @property
-    def may_agree_on_host(self) -> bool:
-        """Whether weights differ that the host might draw alike, as it does a fused layer and its parts."""
-        sizes = (math.prod(weight.shape) for weight in (*self.reference, *self.solution))
-        return bool(self.missing_values) and max(sizes) >= LARGE_WEIGHT_ELEMENTS
 
     @property
     def constant(self) -> list[WeightGroup]:

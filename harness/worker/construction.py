@@ -7,7 +7,7 @@ import contextlib
 import hashlib
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -22,7 +22,12 @@ _INITIALISER = re.compile(r"(fill|zero|zeros|ones|constant|orthogonal|eye|\w*uni
 # Enough to tell seeded weights apart without reading gigabytes.
 _SAMPLED_ELEMENTS = 4096
 
-Constructed = tuple[nn.Module, list[Weight]]
+
+class Constructed(NamedTuple):
+    model: nn.Module
+    weights: list[Weight]
+    # As the reply to `GetDeviceDraws`.
+    device_draws: tuple[int, ...] = ()
 
 
 def add_noise(tensor: torch.Tensor, constant: float, seed: int) -> None:
@@ -109,7 +114,7 @@ def construct(
     for number, ((layer, attribute), tensor) in enumerate(recorder.places.items()):
         recorder.apply(number, tensor, not changes.load_early)
         weights.append(_describe(names.get(id(tensor)), layer, attribute, tensor))
-    return model, weights
+    return Constructed(model, weights)
 
 
 def _tensors(model: nn.Module) -> Iterator[tuple[str, nn.Module, str, torch.Tensor]]:

@@ -18,24 +18,29 @@ _FACTORIES = (torch.empty, torch.rand, torch.randn)
 
 def construct_on_device(
     construct: Callable[[TorchFunctionMode], Constructed],
-    device: torch.device,
+    generator: torch.Generator,
     is_extension: Callable[[object], bool],
 ) -> Constructed | None:
-    """Return None if the constructor needs its tensors on the host, or would keep any there."""
-    mode = _LargeOnDevice(device, is_extension)
+    """Return None if the constructor needs its tensors on the host, or would keep any there.
+
+    `generator` is the device's default one.
+    """
+    mode = _LargeOnDevice(generator, is_extension)
     try:
-        model, weights = construct(mode)
+        made = construct(mode)
     except Exception:
         if mode.has_moved:
             return None
         raise
-    return (model, weights) if mode.moved_only(named_tensors(model).values()) else None
+    is_usable = mode.moved_only(named_tensors(made.model).values())
+    return made._replace(device_draws=tuple(mode.draws)) if is_usable else None
 
 
 class _LargeOnDevice(TorchFunctionMode):
-    def __init__(self, device: torch.device, is_extension: Callable[[object], bool]) -> None:
+    def __init__(self, generator: torch.Generator, is_extension: Callable[[object], bool]) -> None:
         super().__init__()
-        self._device, self._is_extension = device, is_extension
+        self._generator, self._device, self._is_extension = generator, generator.device, is_extension
+        self.draws: list[int] = []
         # Every tensor on the device from the first large one on, since it may be there only because of that.
         self._storages: set[StorageWeakRef] = set()
         self.has_moved = self._called_extension = False
@@ -45,10 +50,18 @@ class _LargeOnDevice(TorchFunctionMode):
         if function in _FACTORIES and _is_large_and_unplaced(args, kwargs):
             kwargs, self.has_moved = {**kwargs, "device": self._device}, True
             sys.setprofile(self._refuse_extensions)
+        if not self.has_moved:
+            return function(*args, **kwargs)
+        state = self._generator.get_state()
         result = function(*args, **kwargs)
-        for each in pytree.tree_leaves(result) if self.has_moved else ():
-            if isinstance(each, torch.Tensor) and each.device.type == self._device.type:
-                self._storages.add(StorageWeakRef(each.untyped_storage()))
+        tensors = [
+            each
+            for each in pytree.tree_leaves(result)
+            if isinstance(each, torch.Tensor) and each.device.type == self._device.type
+        ]
+        self._storages.update(StorageWeakRef(each.untyped_storage()) for each in tensors)
+        if not torch.equal(state, self._generator.get_state()):
+            self.draws.append(sum(each.numel() for each in tensors))
         return result
 
     def __exit__(self, *details: Any) -> None:

@@ -28,6 +28,7 @@ class Models:
         self._loader = ModelLoader(None, None, 0, self._target)
         self._models: dict[str, nn.Module] = {}
         self.checkpoints: dict[str, nn.Module] = {}
+        self._device_draws: dict[str, tuple[int, ...]] = {}
         self._kept = KeptModels()
 
     @property
@@ -44,6 +45,9 @@ class Models:
 
     def has_own_loader(self, request: protocol.HasOwnLoader) -> bool:
         return has_own_loader(self._models[request.instance])
+
+    def get_device_draws(self, request: protocol.GetDeviceDraws) -> list[int]:
+        return list(self._device_draws[request.instance])
 
     def load(self, request: protocol.Load) -> None:
         self._reference_context.close()
@@ -67,8 +71,9 @@ class Models:
 
     def construct(self, request: protocol.Construct) -> list[protocol.Weight]:
         self.discard(protocol.Discard(request.instance))
-        self._models[request.instance], weights = self._kept.get(request, lambda: self._construct(request))
-        return weights
+        made = self._kept.get(request, lambda: self._construct(request))
+        self._models[request.instance], self._device_draws[request.instance] = made.model, made.device_draws
+        return made.weights
 
     def _construct(self, request: protocol.Construct) -> Constructed:
         loaded = self._loader.load(request.constants, request.sizes)
@@ -86,9 +91,10 @@ class Models:
             )
 
         on_device = request.large_on_device and construct_on_device(
-            under, self._target.torch_device, self._context.extensions.defines
+            under, self._target.generators()[-1], self._context.extensions.defines
         )
-        model, weights = on_device or under(contextlib.nullcontext())
+        made = on_device or under(contextlib.nullcontext())
+        model = made.model
         cast_weights(model, self._loader.problem)
         if self._context.precision in HALF_TYPES:
             model.to(HALF_TYPES[self._context.precision])
@@ -99,7 +105,7 @@ class Models:
         if names := request.changes.state_dict:
             values = (tensor.clone() for tensor in self._context.inputs(request.tensors))
             model.load_state_dict(model.state_dict() | dict(zip(names, values, strict=True)), strict=False)
-        return model, weights
+        return made._replace(model=model)
 
     def _materialise(self, model: nn.Module, get_inputs: Callable[[], Any], seed: int) -> None:
         """Call a model that has lazy layers, so that both sides draw those weights from the same seed."""

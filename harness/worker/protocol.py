@@ -169,6 +169,13 @@ class HasOwnLoader(Request[bool]):
 
 
 @dataclass(frozen=True)
+class GetDeviceDraws(Request[list[int]]):
+    """Reply with the size of each random draw that `large_on_device` moved to the device, in their order."""
+
+    instance: str
+
+
+@dataclass(frozen=True)
 class TriggerBuild(Request[None]):
     """Call the model on meta tensors, to reach a build in `forward`."""
 

@@ -68,17 +68,21 @@ class KeptModels:
 
     @property
     def are_usable(self) -> bool:
-        return bool(self._kept) and all(state_of(model) == was for (model, _), was in self._kept.values())
+        return bool(self._kept) and all(state_of(each.model) == was for each, was in self._kept.values())
 
     def get(self, request: Construct, construct: Callable[[], Constructed]) -> Constructed:
         key = repr((request.constants, request.sizes, request.seed, request.changes, request.large_on_device))
         if key in self._kept:
-            (model, weights), was = self._kept[key]
-            if state_of(model) == was:
-                return copy_model(model, share_parameters=True), weights
-        model, weights = construct()
-        size = sum(math.prod(weight.shape) * weight.itemsize for weight in weights)
+            kept, was = self._kept[key]
+            if state_of(kept.model) == was:
+                return _copy(kept)
+        made = construct()
+        size = sum(math.prod(weight.shape) * weight.itemsize for weight in made.weights)
         if key not in self._kept and self._bytes + size < request.kept_bytes:
-            fresh = copy_model(model, share_parameters=True)
-            self._kept[key], self._bytes = ((fresh, weights), state_of(fresh)), self._bytes + size
-        return model, weights
+            fresh = _copy(made)
+            self._kept[key], self._bytes = (fresh, state_of(fresh.model)), self._bytes + size
+        return made
+
+
+def _copy(made: Constructed) -> Constructed:
+    return made._replace(model=copy_model(made.model, share_parameters=True))

@@ -3,10 +3,10 @@
 import pytest
 from conftest import codes
 
-from harness.spec.job import Options
+from harness.spec.job import Options, Workload
+from harness.spec.policy import TimingPolicy
 from harness.spec.solution import solution_from_text
-
-pytestmark = pytest.mark.gpu
+from harness.trials.weight_draws import WeightDraws
 
 MODEL = """
 import torch
@@ -29,6 +29,7 @@ ops = load_inline("first", "float first(torch::Tensor w) { return *w.data_ptr<fl
 """
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     ("init", "forward", "top", "status"),
     [
@@ -53,6 +54,7 @@ def test_a_constructor_gets_the_verdict_that_it_would_on_the_host(verdict, init,
     assert result.status == status, result.findings
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     ("init", "forward"),
     [
@@ -74,6 +76,7 @@ def test_each_case_chooses_where_its_weights_are_drawn(verdict, write, init, for
     assert result.status == "pass", result.findings
 
 
+@pytest.mark.gpu
 def test_a_baseline_that_agrees_only_on_the_host_is_not_called_wrong(verdict):
     problem, solution = (
         MODEL.format(name=name, init=TWO, forward=BOTH, top="") for name in ("Model", "ModelNew")
@@ -84,3 +87,35 @@ def test_a_baseline_that_agrees_only_on_the_host_is_not_called_wrong(verdict):
     result = verdict(solution, problem, Options("cuda", against={"fused": solution_from_text(fused)}))
     assert "fused" in result.timing.against
     assert "baseline_differs" not in codes(result)
+
+
+RANDOM = "self.a, self.b = (nn.Parameter(torch.randn(2048, 2048)) for _ in range(2))"
+TRANSPOSED = (
+    "a, b = (nn.Linear(2048, 2048, bias=False).weight.data for _ in range(2));"
+    " self.a, self.b = (nn.Parameter(each.T.contiguous()) for each in (a, b))"
+)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    ("init", "forward", "status", "needs_host"),
+    [
+        ("self.ab = nn.Linear(2048, 4096, bias=False)", "self.ab(x)", "pass", True),
+        (TRANSPOSED, "torch.cat([x @ self.a, x @ self.b], 1)", "pass", False),
+        (RANDOM, "torch.cat([x @ self.a.T, x @ self.b.T], 1)", "pass", False),
+        (RANDOM, "torch.cat([x @ self.a, x @ self.b], 1)", "incorrect", False),
+    ],
+    ids=["fused", "transposed", "loaded", "wrong"],
+)
+def test_only_draws_of_other_sizes_are_made_again_on_the_host(
+    verdict, monkeypatch, device, init, forward, status, needs_host
+):
+    # The CPU stands in for a device.
+    draws = WeightDraws(1, Workload("main", {}), on_device=True)
+    monkeypatch.setattr("harness.trials.reference.WeightDraws", lambda *_: draws)
+    problem = MODEL.format(name="Model", init=TWO, forward=BOTH, top="")
+    solution = MODEL.format(name="ModelNew", init=init, forward=forward, top="")
+    result = verdict(solution, problem, Options(device, seed=1), timing=TimingPolicy(enabled=False))
+    assert (result.status, not draws.are_on_device(Workload("main", {}))) == (status, needs_host), (
+        result.findings
+    )
