@@ -83,7 +83,7 @@ def browser_seconds(page_file: Path) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--counts", type=int, nargs="+", default=[25_000, 250_000])
+    parser.add_argument("--counts", type=int, nargs="+", default=[25_000])
     parser.add_argument("--authors", type=int, default=50)
     arguments = parser.parse_args()
     for count in arguments.counts:

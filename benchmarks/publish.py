@@ -91,7 +91,7 @@ def write_pages() -> None:
 
     results, evidence = list(read_folders(folders, refuse)), Evidence()
     write_atomically(_PAGE, _GENERATED.sub(lambda _: tables(results), _PAGE.read_text()).encode())
-    write_atomically(_BOARD, as_html(read_leaderboard(folders, refuse, evidence.add), evidence).encode())
+    write_atomically(_BOARD, as_html(read_leaderboard(folders, refuse, evidence.add), evidence))
     if not (browser := shutil.which("chromium")):
         print(f"{_PICTURE} is unchanged, since Chromium isn't installed.")
         return

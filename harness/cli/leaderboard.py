@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness.cli import common, views
-from harness.leaderboard.reading import Leaderboard, read_leaderboard
+from harness.leaderboard.reading import read_leaderboard
 from harness.report import boards as formats
 from harness.report import terminal
 from harness.report.page import as_html
@@ -47,16 +47,16 @@ def _write(arguments: Namespace) -> int:
     # The page has controls of its own.
     whole, leaderboard = leaderboard, leaderboard.chosen(views.view_of(arguments), arguments.level)
     printed = formats.as_json(leaderboard) if arguments.json else ""
-    renderers: dict[str, Callable[[Leaderboard], str]] = {
-        "html": lambda _: as_html(whole, evidence),
-        "markdown": formats.as_markdown,
-        "csv": formats.as_csv,
+    renderers: dict[str, Callable[[], bytes]] = {
+        "html": lambda: as_html(whole, evidence),
+        "markdown": lambda: formats.as_markdown(leaderboard).encode(),
+        "csv": lambda: formats.as_csv(leaderboard).encode(),
     }
     for name, render in renderers.items():
         if (target := getattr(arguments, name)) == common.STDOUT:
-            printed = printed or render(leaderboard)
+            printed = printed or render().decode()
         elif target:
-            common.write_output(target, render(leaderboard).encode(), f"--{name}")
+            common.write_output(target, render(), f"--{name}")
     if printed:
         sys.stdout.write(printed)
     else:

@@ -6,6 +6,7 @@ be updated only for a shipped policy, or beside a newer result that was judged u
 
 import dataclasses
 import functools
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -80,11 +81,10 @@ def has_same_data(result: Result, data_hash: str, has_newer_file: bool) -> bool:
 
 def roots_of_absolute_paths(result: Result) -> Roots | None:
     """Guess the projects of an old result, whose paths are absolute."""
-    paths = [Path(each.path) for each in (result.solution, result.problem) if each and each.path]
+    paths = [each.path for each in (result.solution, result.problem) if each and each.path]
     layout = "problems", "solutions"
     roots = [
         next((each.parent for each in path.parents[:4] if each.name in layout), path.parent.parent)
-        for path in paths
-        if path.is_absolute()
+        for path in map(Path, filter(os.path.isabs, paths))
     ]
     return Roots(roots) if roots else None

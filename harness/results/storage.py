@@ -22,6 +22,7 @@ T = TypeVar("T")
 SUMMARY_FILE, EVAL_RESULTS_FILE = "summary.json", "eval_results.json"
 # The ends of the names that `save_result` and a batch give. Such a file needn't be opened to know it.
 _RESULT_NAME = re.compile(r"-(\d{14}-[0-9a-f]{6}|[0-9a-f]{6}-[0-9a-f]{16}(\.unjudged)?)\.json$")
+_START_AS_WRITTEN = b'{"schema": %d, "status": ' % SCHEMA
 # How a result starts, and a summary, a conversation, the gate's JUnit report and the leaderboard's page.
 _OUTPUT_START = re.compile(
     rb'\{\s*("schema": \d+,\s*"status"|"total": \d+,\s*"resumed"|"conversation": \d+,\s*"model")'
@@ -72,6 +73,30 @@ def save_result(result: Result, folder: Path) -> Path:
 
 def parse_result(text: str | bytes) -> Result:
     """Read a result's JSON, or raise CorruptResultError. Fields that a later version adds are ignored."""
+    result = _as_written(text) or _in_any_form(text)
+    timings = [*filter(None, [result.timing]), *result.timings]
+    speedups: list[Timing | Rival] = [
+        *timings,
+        *(rival for each in timings for rival in each.against.values()),
+    ]
+    numbers = [each.solution.median_ms for each in timings]
+    for speedup in filter(None, (*speedups, *(each.device for each in speedups))):
+        numbers += [speedup.speedup, *speedup.interval]
+    if min(numbers, default=1) <= 0:
+        raise CorruptResultError("a time in it isn't positive")
+    return result
+
+
+def _as_written(text: str | bytes) -> Result | None:
+    """Read a sound file of the harness's own. This takes half the time, which a large board needs."""
+    if isinstance(text, bytes) and text.startswith(_START_AS_WRITTEN):
+        with suppress(ValidationError):
+            result: Result = type_adapter(Result).validate_json(text)
+            return result
+    return None
+
+
+def _in_any_form(text: str | bytes) -> Result:
     try:
         data = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -88,16 +113,6 @@ def parse_result(text: str | bytes) -> Result:
         field = ".".join(map(str, first["loc"]))
         fault = "is missing" if first["type"] == "missing" else f"can't be {reprlib.repr(first['input'])}"
         raise CorruptResultError(f"its field {field} {fault}") from None
-    timings = [*filter(None, [result.timing]), *result.timings]
-    speedups: list[Timing | Rival] = [
-        *timings,
-        *(rival for each in timings for rival in each.against.values()),
-    ]
-    numbers = [each.solution.median_ms for each in timings]
-    for speedup in filter(None, (*speedups, *(each.device for each in speedups))):
-        numbers += [speedup.speedup, *speedup.interval]
-    if min(numbers, default=1) <= 0:
-        raise CorruptResultError("a time in it isn't positive")
     return result
 
 

@@ -16,7 +16,7 @@ from harness.build import diagnostics, locate
 from harness.build.slim import scan
 from harness.errors import CorruptResultError, UsageError
 from harness.results.schema import Result, to_json_value
-from harness.results.storage import read_result
+from harness.results.storage import parse_result, read_result
 from harness.spec import catalog
 from harness.spec.formats import load_problem, load_solution
 from harness.spec.policy import Policy, load_policy
@@ -132,6 +132,25 @@ def test_a_stored_result_is_read_whole_or_called_corrupt(folder, name, value):
     with contextlib.suppress(CorruptResultError):
         read = read_result(folder / "result.json")
         assert dataclasses.replace(read, **{name: getattr(original, name)}) == original
+
+
+@given(st.data(), st.one_of(trees, st.sampled_from(["\udcff", "1.5", 2.0, 10**30, float("inf")])))
+def test_a_result_reads_the_same_as_written_and_indented(data, value):
+    def outcome(indent):
+        try:
+            return repr(parse_result(json.dumps(stored, indent=indent).encode()))
+        except CorruptResultError as error:
+            return str(error)
+
+    path = min((catalog.SHIPPED / "results/h100").glob("softmax-triton-*.json"))
+    part = stored = json.loads(path.read_bytes())
+    while True:
+        key = data.draw(st.sampled_from(list(part) if isinstance(part, dict) else range(len(part))))
+        if not (part[key] and isinstance(part[key], dict | list)):
+            break
+        part = part[key]
+    part[key] = value
+    assert outcome(None) == outcome(1)
 
 
 def test_yaml_reads_as_it_looks(write):

@@ -8,7 +8,7 @@ from harness.report.page.data import page_data
 from harness.report.page.evidence import Evidence, packed
 
 
-def as_html(leaderboard: Leaderboard, evidence: Evidence) -> str:
+def as_html(leaderboard: Leaderboard, evidence: Evidence) -> bytes:
     # Imported here because the other forms of the leaderboard need neither.
     import jinja2
     from plotly.offline import get_plotlyjs
@@ -19,12 +19,14 @@ def as_html(leaderboard: Leaderboard, evidence: Evidence) -> str:
         undefined=jinja2.StrictUndefined,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    return environment.get_template("page.html").render(
+    parts = environment.get_template("page.html").generate(
         data=page_data(leaderboard, evidence),
         modules=_import_map(),
         plotly=packed(get_plotlyjs()),
         chunks=evidence.chunks(),
     )
+    # As one string, a few symbols in the styles would double the size of all the evidence.
+    return b"".join(each.encode() for each in parts)
 
 
 def _import_map() -> dict[str, dict[str, str]]:

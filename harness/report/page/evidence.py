@@ -15,6 +15,8 @@ from harness.spec.problem import MAIN_CASE
 CHUNK_SIZE = 64
 # Higher levels take twice as long, and save a tenth.
 _COMPRESSION_LEVEL = 4
+# No JSON text holds this, and no printable command, so neither needs escaping.
+_SEPARATOR = "\0"
 
 
 def packed(text: str) -> str:
@@ -47,7 +49,7 @@ class Evidence:
     def __init__(self) -> None:
         # By a result's id, its number in the page and the folder that it came from.
         self._places: dict[int, tuple[int, str]] = {}
-        self._open: list[tuple[str, str]] = []
+        self._open: list[str] = []
         self._chunks: list[Future[str]] = []
         # Compressing releases the GIL, so it goes on beside the reading.
         self._pool = ThreadPoolExecutor(1)
@@ -57,12 +59,12 @@ class Evidence:
         shown = replay_command(result), text.decode(json.detect_encoding(text), "replace")
         if roots := migrations.roots_of_absolute_paths(result):
             shown = replay_command(roots.apply(result)), result.to_json()
-        self._open.append(shown)
+        self._open.append(_SEPARATOR.join(shown))
         if len(self._open) == CHUNK_SIZE:
             self._close_chunk()
 
     def _close_chunk(self) -> None:
-        self._chunks.append(self._pool.submit(packed, json.dumps(self._open)))
+        self._chunks.append(self._pool.submit(packed, _SEPARATOR.join(self._open)))
         self._open = []
 
     def number_of(self, result: Result) -> int:

@@ -12,10 +12,10 @@ const PROBE_ORDER = ["wrong", "refused", "skipped", "right"];
 
 export async function resultView() {
   const number = Number(state.result);
-  const chunk = await unpack(`chunk${Math.floor(number / data.chunkSize)}`).then(JSON.parse, () => []);
-  if (!chunk[number % data.chunkSize])
-    return ["No such result", el("p", null, "This page has no such result.")];
-  const [command, text] = chunk[number % data.chunkSize];
+  const chunk = await unpack(`chunk${Math.floor(number / data.chunkSize)}`).catch(() => "");
+  const parts = chunk.split("\0");
+  const [command, text] = [0, 1].map((at) => parts[2 * (number % data.chunkSize) + at]);
+  if (!command || !text) return ["No such result", el("p", null, "This page has no such result.")];
   // Python reads these words as numbers, and JavaScript refuses them.
   const result = JSON.parse(
     text.replace(/"(?:[^"\\]|\\.)*"|-?Infinity|NaN/g, (found) => (found[0] === '"' ? found : "null")),
