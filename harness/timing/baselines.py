@@ -69,12 +69,11 @@ class Baseline:
                 pair.reference.weight_draws.construct, self.client, instance.name, instance.workload
             )
             weights = construct(compiled=not self._solution).result()
-            if (
-                self._solution
-                and WeightMatching(instance.matching.reference, weights).missing_values
-                and pair.reference.weight_draws.may_agree_on_host(
-                    instance, pair.reference.client, self.client
-                )
+            if self._solution and pair.reference.weight_draws.may_agree_on_host(
+                instance,
+                WeightMatching(instance.matching.reference, weights),
+                pair.reference.client,
+                self.client,
             ):
                 restoring.callback(pair.reference.weight_draws.set_on_device, instance.workload, True)
                 pair.reference.weight_draws.set_on_device(instance.workload, False)

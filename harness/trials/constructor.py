@@ -45,8 +45,7 @@ class Constructor:
     ) -> None:
         """Match two new models' weights. If they might agree on the host, construct both again there."""
         instance.matching = WeightMatching(reference, solution, self.unseeded_weights)
-        clients = self._reference.client, self._solution
-        if instance.matching.missing_values and self._draws.may_agree_on_host(instance, *clients):
+        if self._draws.may_agree_on_host(instance, instance.matching, self._reference.client, self._solution):
             self._draws.set_on_device(instance.workload, False)
             self.construct(instance)
 

@@ -5,6 +5,7 @@ from typing import Any
 from harness.clients.model import ModelClient
 from harness.clients.worker import Pending
 from harness.spec.job import Workload
+from harness.trials.matching import WeightMatching
 from harness.trials.trial import Instance
 from harness.worker.protocol import GetDeviceDraws, Weight
 
@@ -22,15 +23,17 @@ class WeightDraws:
     def set_on_device(self, workload: Workload, on_device: bool) -> None:
         self._on_device[repr(workload.constants)] = on_device
 
-    def may_agree_on_host(self, instance: Instance, *clients: ModelClient) -> bool:
+    def may_agree_on_host(
+        self, instance: Instance, matching: WeightMatching, reference: ModelClient, solution: ModelClient
+    ) -> bool:
         """Return whether the host might make weights of these models equal that the device has not.
 
         Only the host draws a fused layer as it draws its parts. Draws of the same sizes gain nothing there.
         """
-        if not self.are_on_device(instance.workload):
+        if not (self.are_on_device(instance.workload) and matching.missing_values):
             return False
-        first, *others = (client.worker.ask(GetDeviceDraws(instance.name)) for client in clients)
-        return any(each != first for each in others)
+        request = GetDeviceDraws(instance.name)
+        return reference.worker.ask(request) != solution.worker.ask(request)
 
     def construct(
         self, client: ModelClient, name: str, workload: Workload, *arguments: Any, **options: Any
