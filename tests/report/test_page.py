@@ -276,6 +276,7 @@ def test_runs_can_be_compared_and_what_is_left_out_is_listed(page, small):
         "view=omissions",
         "view=x&board=x&matrix-page=-9",
         "view=result&result=x",
+        "view=result&result=0.5",
     ],
 )
 def test_each_view_fits_a_phone_in_dark_mode(page, large, view):

@@ -15,8 +15,8 @@ from harness.spec.problem import MAIN_CASE
 CHUNK_SIZE = 64
 # Higher levels take twice as long, and save a tenth.
 _COMPRESSION_LEVEL = 4
-# No JSON text holds this, and no printable command, so neither needs escaping.
-_SEPARATOR = "\0"
+# No JSON text holds these, and no printable command, so neither needs escaping.
+_RECORD_SEPARATOR, _FIELD_SEPARATOR = "\x1e", "\x1f"
 
 
 def packed(text: str) -> str:
@@ -59,12 +59,12 @@ class Evidence:
         shown = replay_command(result), text.decode(json.detect_encoding(text), "replace")
         if roots := migrations.roots_of_absolute_paths(result):
             shown = replay_command(roots.apply(result)), result.to_json()
-        self._open.append(_SEPARATOR.join(shown))
+        self._open.append(_FIELD_SEPARATOR.join(shown))
         if len(self._open) == CHUNK_SIZE:
             self._close_chunk()
 
     def _close_chunk(self) -> None:
-        self._chunks.append(self._pool.submit(packed, _SEPARATOR.join(self._open)))
+        self._chunks.append(self._pool.submit(packed, _RECORD_SEPARATOR.join(self._open)))
         self._open = []
 
     def number_of(self, result: Result) -> int:

@@ -13,9 +13,9 @@ const PROBE_ORDER = ["wrong", "refused", "skipped", "right"];
 export async function resultView() {
   const number = Number(state.result);
   const chunk = await unpack(`chunk${Math.floor(number / data.chunkSize)}`).catch(() => "");
-  const parts = chunk.split("\0");
-  const [command, text] = [0, 1].map((at) => parts[2 * (number % data.chunkSize) + at]);
-  if (!command || !text) return ["No such result", el("p", null, "This page has no such result.")];
+  const record = chunk.split("\x1e")[number % data.chunkSize];
+  if (!record) return ["No such result", el("p", null, "This page has no such result.")];
+  const [command, text] = record.split("\x1f");
   // Python reads these words as numbers, and JavaScript refuses them.
   const result = JSON.parse(
     text.replace(/"(?:[^"\\]|\\.)*"|-?Infinity|NaN/g, (found) => (found[0] === '"' ? found : "null")),
