@@ -29,7 +29,7 @@ class Leaderboard:
 def read_leaderboard(
     folders: Iterable[Path],
     on_corrupt: Callable[[Path, str], None],
-    on_file: Callable[[Path, bytes, Result], None] | None = None,
+    on_file: Callable[[str, bytes, Result], None] | None = None,
 ) -> Leaderboard:
     """`on_file` sees each result whole. What no ranking needs is dropped afterwards, to save memory."""
     results: list[Result] = []

@@ -130,7 +130,7 @@ def read_folders(folders: Iterable[Path], on_corrupt: Callable[[Path, str], None
 
 def read_files(
     folders: Iterable[Path], on_corrupt: Callable[[Path, str], None]
-) -> Iterator[tuple[Path, bytes, Result]]:
+) -> Iterator[tuple[str, bytes, Result]]:
     """Do the same, and yield each result's path and bytes with it."""
     paths: set[str] = set()
     for folder in folders:
@@ -148,14 +148,16 @@ def read_files(
             if root.is_dir()
             else [str(root)]
         )
-    for path in map(Path, sorted(paths)):
+    for path in sorted(paths):
         try:
-            result = parse_result(text := path.read_bytes())
+            with open(path, "rb", buffering=0) as stream:
+                result = parse_result(text := stream.read())
             if not (result.problem and result.solution and result.policy and result.time):
                 raise CorruptResultError("it lacks its problem, solution, policy or time")
         except (CorruptResultError, OSError) as error:
-            if not (isinstance(error, NotAResultError) and path.name in (EVAL_RESULTS_FILE, SUMMARY_FILE)):
-                on_corrupt(path, str(error))
+            is_batch_file = os.path.basename(path) in (EVAL_RESULTS_FILE, SUMMARY_FILE)
+            if not (isinstance(error, NotAResultError) and is_batch_file):
+                on_corrupt(Path(path), str(error))
         else:
             yield path, text, result
 

@@ -3,6 +3,8 @@
 import base64
 from pathlib import Path
 
+from pydantic_core import to_json
+
 from harness.leaderboard.reading import Leaderboard
 from harness.report.page.data import page_data
 from harness.report.page.evidence import Evidence, packed
@@ -18,7 +20,10 @@ def as_html(leaderboard: Leaderboard, evidence: Evidence) -> bytes:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    # The standard library takes several times as long to write a large board's numbers.
+    environment.policies["json.dumps_function"] = lambda value, **_: to_json(
+        value, inf_nan_mode="null"
+    ).decode()
     parts = environment.get_template("page.html").generate(
         data=page_data(leaderboard, evidence),
         modules=_import_map(),

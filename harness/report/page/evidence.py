@@ -3,9 +3,9 @@
 import base64
 import gzip
 import json
+import os
 import shlex
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 
 from harness.report.text import printable
 from harness.results import migrations
@@ -54,8 +54,8 @@ class Evidence:
         # Compressing releases the GIL, so it goes on beside the reading.
         self._pool = ThreadPoolExecutor(1)
 
-    def add(self, path: Path, text: bytes, result: Result) -> None:
-        self._places[id(result)] = len(self._places), str(path).rpartition("/")[0]
+    def add(self, path: str, text: bytes, result: Result) -> None:
+        self._places[id(result)] = len(self._places), os.path.dirname(path)
         shown = replay_command(result), text.decode(json.detect_encoding(text), "replace")
         if roots := migrations.roots_of_absolute_paths(result):
             shown = replay_command(roots.apply(result)), result.to_json()
