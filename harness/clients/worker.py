@@ -278,6 +278,9 @@ class WorkerClient:
             text = text.partition("\n")[0]
         summary = f"{kind}: {text[:_MESSAGE_CHARS]}" if text else kind
         diagnostics, package = self.builds.record.diagnostics, raised.missing_module or ""
+        if isinstance(request, Start) and _OUT_OF_MEMORY.search(summary):
+            message = f"There is no memory left for a worker ({summary}). End the programs that hold it."
+            return WorkerError("not_run", Code.OUT_OF_MEMORY, message)
         if isinstance(request, Start):
             return WorkerError("harness_error", Code.INTERNAL_ERROR, f"A worker couldn't start: {summary}")
         if diagnostics and (raised.from_build or self.builds.last_failed):

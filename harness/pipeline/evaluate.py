@@ -65,6 +65,22 @@ def too_large_is_not_run(memory: DeviceMemory) -> Iterator[None]:
         raise EvaluationError("not_run", Code.OUT_OF_MEMORY, message) from None
 
 
+@contextlib.contextmanager
+def _crowded_is_not_run(memory: DeviceMemory) -> Iterator[None]:
+    """The body must close the solution's worker, since only then does others' use of the device show."""
+    try:
+        yield
+    except WorkerError as error:
+        ran_out = error.finding.code == Code.OUT_OF_MEMORY and not error.is_fatal
+        if not (ran_out and memory.is_taken_by_others()):
+            raise
+        message = (
+            f"Other processes hold over half of the GPU's memory ({str(error)[:160]})."
+            " Judge it again once they have ended."
+        )
+        raise EvaluationError("not_run", Code.OUT_OF_MEMORY, message) from None
+
+
 def lease_for(job: Job, target: Target, slot: JudgeSlot | None, progress: Progress) -> DeviceLease:
     if slot:
         return SharedDeviceLease(target.uuid or target.type, progress, slot, target, job.patience)
@@ -120,7 +136,12 @@ class Evaluation:
     def run(self) -> None:
         keep_reference = False
         try:
-            with self._cleanup, too_large_is_not_run(self._memory), self._reporting_low_memory():
+            with (
+                _crowded_is_not_run(self._memory),
+                self._cleanup,
+                too_large_is_not_run(self._memory),
+                self._reporting_low_memory(),
+            ):
                 for stage in STAGES:
                     self._run_stage(stage)
             keep_reference = True

@@ -82,8 +82,9 @@ class Code(StrEnum):
     OUT_OF_MEMORY = (
         "out_of_memory",
         Kind.FAILURE,
-        "It ran out of memory. With the status `not_run`, the problem itself is too large for the device.",
-        "Use less memory, or shrink the problem with `--set`.",
+        "It ran out of memory. With the status `not_run`, the problem is too large for the device, or other"
+        " processes hold over half of it.",
+        "Use less memory, shrink the problem with `--set`, or wait for those processes.",
     )
     EXCEPTION = (
         "exception",

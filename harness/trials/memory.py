@@ -1,5 +1,7 @@
 """The device's memory, which the judge, the reference and a solution share."""
 
+import time
+
 import torch
 
 from harness.clients.model import ModelClient
@@ -15,6 +17,8 @@ _TIGHT_MEMORY_SHARE = 0.4
 _NEGLIGIBLE_SHARE = 0.5
 # If the harness and the reference hold this share of the device, a solution isn't blamed for running out.
 _BLAMELESS_SHARE = 0.25
+# Nor is it blamed if less than this share is free without it. The driver takes a while to free what it held.
+_CROWDED_FREE_SHARE, _FREEING_SECONDS = 0.5, 3.0
 
 
 class DeviceMemory:
@@ -72,3 +76,12 @@ class DeviceMemory:
         held = sum(client.buffer_bytes for client in self._clients)
         held += self._target.reserved_bytes() + self._session.client.worker.ask(protocol.GetReservedBytes())
         return held / total > _BLAMELESS_SHARE
+
+    def is_taken_by_others(self) -> bool:
+        """Return whether the device stays crowded. Ask only once the solution's worker has been closed."""
+        deadline = time.monotonic() + _FREEING_SECONDS
+        while self._target.free_memory_share() < _CROWDED_FREE_SHARE:
+            if time.monotonic() > deadline:
+                return True
+            time.sleep(0.05)
+        return False
