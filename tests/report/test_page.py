@@ -106,7 +106,7 @@ def test_filters_live_in_the_address_and_back_undoes_them(page, large):
     page.reload()
     expect(page.locator(".matrix thead .name")).to_have_text([HOSTILE])
     assert len(kept) < 6
-    expect(names).to_have_text(kept)
+    expect(names).to_have_text(sorted(kept, key=lambda name: int(name.split("_")[0])))
     for _ in range(4):
         page.go_back()
     expect(shown).to_contain_text("250 shown")
