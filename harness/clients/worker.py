@@ -60,6 +60,11 @@ class WorkerError(EvaluationError):
         """Whether the worker can take no more requests."""
         return self.exception is None or self.finding.code == Code.CUDA_ERROR
 
+    @property
+    def is_failed_allocation(self) -> bool:
+        """Whether the worker was refused memory, rather than ended for using too much."""
+        return self.finding.code == Code.OUT_OF_MEMORY and not self.is_fatal
+
 
 class Pending(Generic[Reply]):
     """A request that has been sent to a worker."""

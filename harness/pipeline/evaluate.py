@@ -71,8 +71,7 @@ def _crowded_is_not_run(memory: DeviceMemory) -> Iterator[None]:
     try:
         yield
     except WorkerError as error:
-        ran_out = error.finding.code == Code.OUT_OF_MEMORY and not error.is_fatal
-        if not (ran_out and memory.is_taken_by_others()):
+        if not (error.is_failed_allocation and memory.is_taken_by_others()):
             raise
         message = (
             f"Other processes hold over half of the GPU's memory ({str(error)[:160]})."

@@ -6,7 +6,6 @@ import torch
 
 from harness.clients.model import ModelClient
 from harness.clients.worker import WorkerError
-from harness.results.codes import Code
 from harness.trials.session import ReferenceSession
 from harness.worker import protocol
 from harness.worker.call import Call
@@ -65,11 +64,7 @@ class DeviceMemory:
         """Return whether `error` means that the device is too small, through no fault of the solution's."""
         if not isinstance(error, WorkerError):
             return isinstance(error, torch.OutOfMemoryError)
-        if (
-            error.finding.code != Code.OUT_OF_MEMORY
-            or error.is_fatal
-            or not (total := self._target.memory_bytes())
-        ):
+        if not (error.is_failed_allocation and (total := self._target.memory_bytes())):
             return False
         if error.status == "problem_error":
             return True
