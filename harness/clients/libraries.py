@@ -11,6 +11,7 @@ from pathlib import Path
 
 from harness.process.child import ChildExitError, Fork, ForkRequest, ForkServer, request_fork
 from harness.process.paths import is_packaged
+from harness.spec import syntax
 from harness.spec.problem import Problem
 
 # A captured problem imports one of these, which takes longer than all the rest of a verdict.
@@ -26,7 +27,7 @@ def slow_imports(problem: Problem) -> tuple[str, ...]:
 @functools.lru_cache
 def _slow_imports(source: str, folders: tuple[Path, ...]) -> tuple[str, ...]:
     """The user's own copy of the package is left out, since an edit to it must be noticed."""
-    statements = ast.parse(source).body if _MODELS in source else []
+    statements = syntax.parse(source).body if _MODELS in source else []
     names = {each.module or "" for each in statements if isinstance(each, ast.ImportFrom)}
     modules = tuple(sorted(name for name in names if name.startswith(_MODELS)))
     found = modules and (

@@ -1,6 +1,5 @@
 """Finds problems, solutions and policies by name: in the working folder first, then among those shipped."""
 
-import ast
 import contextlib
 import dataclasses
 import glob
@@ -10,6 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 from harness.errors import UsageError, unknown_name
+from harness.spec import syntax
 from harness.spec.formats import find_problems, load_problem, load_solution
 from harness.spec.formats.definitions import definition_name
 from harness.spec.policy import Policy, load_policy
@@ -134,7 +134,7 @@ def solution_paths(problem: Problem) -> list[Path]:
     folder = problem.path.resolve().parent
     in_folder = problem.path.name == "model.py"
     paths = list(folder.glob("model_new.py")) if in_folder else []
-    if any(getattr(node, "name", None) == "ModelNew" for node in ast.parse(problem.source).body):
+    if any(getattr(node, "name", None) == "ModelNew" for node in syntax.parse(problem.source).body):
         paths.append(problem.path)
     parent = folder.parent if in_folder else folder
     problems = next(

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
+from harness.spec import syntax
 from harness.spec.problem import Problem, bound_names
 
 
@@ -16,7 +17,7 @@ def whole_numbers(value: Any) -> list[int]:
 def literal_sizes(problem: Problem, constants: Mapping[str, Any]) -> dict[str, Any]:
     """Return the constants that are whole numbers or tuples of them, and aren't computed from others."""
     found: dict[str, Any] = {}
-    for statement in ast.parse(problem.source).body:
+    for statement in syntax.parse(problem.source).body:
         names = bound_names(statement)
         for name in names:
             found.pop(name, None)

@@ -19,6 +19,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
 from harness.errors import UsageError, unknown_name
+from harness.spec import syntax
 from harness.spec.companions import find_companions, import_paths
 from harness.spec.imports import project_imports
 from harness.spec.limits import CallLimits
@@ -160,7 +161,7 @@ class Problem:
 
     @functools.cached_property
     def _literal_constants(self) -> dict[str, object]:
-        assignments = (each for each in ast.parse(self.source).body if isinstance(each, ast.Assign))
+        assignments = (each for each in syntax.parse(self.source).body if isinstance(each, ast.Assign))
         return {
             name: each.value.value
             for each in assignments
@@ -170,7 +171,7 @@ class Problem:
 
     @functools.cached_property
     def constant_names(self) -> set[str]:
-        return {name for statement in ast.parse(self.source).body for name in bound_names(statement)}
+        return {name for statement in syntax.parse(self.source).body for name in bound_names(statement)}
 
 
 def bound_names(statement: ast.stmt) -> list[str]:
@@ -188,7 +189,7 @@ def bound_names(statement: ast.stmt) -> list[str]:
 def parse_value(text: str) -> Any:
     """Read a constant as a user types it: a Python literal, or else a string."""
     with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        return ast.literal_eval(text.strip())
+        return syntax.parse_literal(text.strip())
     return {"true": True, "false": False}.get(text, text)
 
 
@@ -242,7 +243,7 @@ class ProblemSettings:
 
 def problem_from_text(source: str, path: Path) -> Problem:
     try:
-        ast.parse(source)
+        syntax.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         place = f"{path}:{getattr(error, 'lineno', None) or 1}"
         raise UsageError(f"{place} is not valid Python: {getattr(error, 'msg', error)}.") from None
@@ -354,13 +355,13 @@ def _compiled(source: str, path: Path) -> bytes:
     Every probe runs the problem anew. Each run must get code objects of its own, because `torch.compile`
     counts their recompilations.
     """
-    tree = _OwnFile(path).visit(ast.parse(source, str(path)))
+    tree = _OwnFile(path).visit(syntax.parse(source, str(path)))
     body = []
     for statement in tree.body:
         overrides = (
             f"if {name!r} in {_OVERRIDES}: {name} = {_OVERRIDES}[{name!r}]" for name in bound_names(statement)
         )
-        body += [statement, *ast.parse("\n".join(overrides)).body]
+        body += [statement, *syntax.parse("\n".join(overrides)).body]
     tree.body = body
     return marshal.dumps(compile(tree, str(path), "exec", dont_inherit=True))
 

@@ -17,6 +17,7 @@ from pydantic import BeforeValidator, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from harness.errors import TooLargeError, UsageError, unknown_name
+from harness.spec import syntax
 from harness.spec.documents import parse_yaml
 
 T = TypeVar("T")
@@ -178,7 +179,7 @@ def parse_python(text: str) -> ast.Module | None:
     """Return None for text that isn't Python. Importing it will say why."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text)
+            return syntax.parse(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 

@@ -2,13 +2,16 @@
 
 import contextlib
 import dataclasses
+import gc
 import json
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import yaml
-from conftest import stored_result
+from conftest import DOUBLING, stored_result
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -20,7 +23,7 @@ from harness.results.storage import parse_result, read_result
 from harness.spec import catalog
 from harness.spec.formats import load_problem, load_solution
 from harness.spec.policy import Policy, load_policy
-from harness.spec.problem import parse_value
+from harness.spec.problem import parse_value, problem_from_text
 from harness.spec.replies import extract_code
 from harness.spec.sources import MAX_SOURCE_BYTES, read_text
 
@@ -305,3 +308,19 @@ def test_a_line_is_found_among_identical_lines(lines, data):
 def test_the_scanner_finds_the_declared_name_alone(name, form):
     text = scan.without_comments(f"/* {{ */ namespace other {{ char c = '}}'; }}\n{form.format(name)}")
     assert set().union(*map(scan.names, scan.statements(text, ()))) - {"int"} == {"other", name}
+
+
+def test_threads_may_read_problems_at_once():
+    def read(depth):
+        return read(depth - 1) if depth else problem_from_text(DOUBLING * 20, Path("p.py")).hash
+
+    def let_others_run(*_):
+        time.sleep(1e-4)
+
+    # A collection in the middle of a parse lets in another thread, whose stack has another depth.
+    gc.callbacks.append(let_others_run)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert len(set(pool.map(read, range(40)))) == 1
+    finally:
+        gc.callbacks.remove(let_others_run)

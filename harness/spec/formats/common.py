@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from harness.errors import UsageError
+from harness.spec import syntax
 from harness.spec.problem import Problem, SetRules, problem_from_text
 from harness.spec.sources import digest, parse_python, type_adapter
 
@@ -45,7 +46,7 @@ def assignments(constants: Mapping[str, Any], place: Path) -> str:
 
 def is_literal(value: object) -> bool:
     try:
-        return bool(ast.literal_eval(repr(value)) == value)
+        return bool(syntax.parse_literal(repr(value)) == value)
     except (ValueError, SyntaxError):
         return False
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import UsageError
+from harness.spec import syntax
 from harness.spec.formats.common import checked
 from harness.spec.problem import problem_from_text
 from harness.spec.sources import read_text
@@ -36,7 +37,7 @@ class Peaks:
 
 def assigned_in(path: Path, text: str, **names: Any) -> dict[str, Any]:
     """Run only a file's assignments. One that needs anything else is left out."""
-    for statement in ast.parse(problem_from_text(text, path).source).body:
+    for statement in syntax.parse(problem_from_text(text, path).source).body:
         if isinstance(statement, ast.AnnAssign) and statement.value:
             statement = ast.copy_location(ast.Assign([statement.target], statement.value), statement)
         if isinstance(statement, ast.Assign):
@@ -47,7 +48,7 @@ def assigned_in(path: Path, text: str, **names: Any) -> dict[str, Any]:
 
 def check_shapes(path: Path, checker: str) -> list[dict[str, Any]]:
     """Return the shapes that a check.py lists for itself, in place of those that are timed."""
-    for node in ast.walk(ast.parse(problem_from_text(checker, path).source)):
+    for node in ast.walk(syntax.parse(problem_from_text(checker, path).source)):
         if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "check_shapes":
             with contextlib.suppress(ValueError):
                 return checked(list[dict[str, Any]], ast.literal_eval(node.value), f"{path}, in check_shapes")
@@ -58,7 +59,7 @@ def loop_depth(source: str, path: Path) -> int:
     def depth(node: ast.AST) -> int:
         return isinstance(node, ast.For | ast.While) + max(map(depth, ast.iter_child_nodes(node)), default=0)
 
-    return depth(ast.parse(problem_from_text(source, path).source))
+    return depth(syntax.parse(problem_from_text(source, path).source))
 
 
 def stress_cases(folder: Path) -> list[StressCase]:
